@@ -1,0 +1,1 @@
+"""Inference engines: coordinate ascent and Gibbs sampling on traced programs."""
