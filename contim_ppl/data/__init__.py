@@ -1,0 +1,1 @@
+"""Event containers, and the readers that fill them."""

@@ -1,0 +1,351 @@
+"""Timestamped interactions between nodes."""
+
+import dataclasses
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+import pandas as pd
+
+from contim_ppl.data import base, risk
+from contim_ppl.data.labels import (
+    as_labels,
+    extend_labels,
+    index_labels,
+    label_index,
+    listed_labels,
+    values_by_label,
+)
+from contim_ppl.data.lattice import resolution_of
+from contim_ppl.data.messages import counted, warn
+from contim_ppl.data.timeline import Timeline
+from contim_ppl.data.times import as_times
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
+class EdgeEvents(base.Events):
+    """Who contacted whom and when, over a window of observation.
+
+    `len`, `sender`, `receiver` and `time` describe the window in the user's terms. The stored
+    arrays below also hold the *history*, earlier events that excite but are not scored.
+
+    Args:
+        sender: Label of each event's sender.
+        receiver: Label of each event's receiver. Self-loops are set aside and counted.
+        time: Numbers, datetimes, timedeltas, or text for one of these, in any order.
+        start: Start of the window; the first event by default. Earlier events are history.
+        end: End of the window; the last event by default. Later events are left out.
+        unit: What numeric times are in, such as "s", "ms", "hours" or "days".
+        nodes: Further nodes with no events. For a bipartite network,
+            `{"senders": [...], "receivers": [...]}`.
+        directed: False if an event has no sender, only two participants.
+        bipartite: True if senders and receivers are different kinds of node. If the two kinds
+            share labels, name them: `("user", "page")` gives "user:1" and "page:1".
+        presence: `{label: (join, leave)}` with None for an open end, or a data frame of the same.
+        gaps: `[(from, to), ...]`, periods with no recording.
+        timezone: Zone of the local clock, such as "Europe/Paris". Naive datetimes are read in it.
+        dayfirst: Whether 01/02/2024 is 1 February. Needed only if no date settles it.
+        time_format: A `strptime` format for dates that are not recognised.
+        drop_missing: Leave out rows with no sender, receiver or time, instead of refusing them.
+
+    Attributes:
+        nodes: Sorted labels, shape (N,).
+        source: Index of each sender, int32. Rows are sorted by (t, source, target).
+        target: Index of each receiver; above `source` in an undirected network.
+        t: Model time of each event, float64.
+        num_history: How many of the first rows are history.
+        t_start: Start of the window in model time.
+        t_end: End of the window in model time.
+        timeline: The map between the user's times and model time.
+        can_send: Shape (N,); all True unless bipartite. So is `can_receive`.
+        t_join: Shape (N,); -inf for a node that was always there. `t_leave` is its other end.
+        t_gaps: Sorted, disjoint periods with no recording, shape (G, 2).
+        num_self_loops: Self-loops in the input, which were set aside.
+        num_dropped: Rows of the input left out as incomplete or later than `end`.
+    """
+
+    nodes: np.ndarray
+    source: np.ndarray
+    target: np.ndarray
+    num_history: int
+    t_start: float
+    t_end: float
+    directed: bool
+    can_send: np.ndarray
+    can_receive: np.ndarray
+    t_join: np.ndarray
+    t_leave: np.ndarray
+    t_gaps: np.ndarray
+    num_self_loops: int
+    num_dropped: int
+
+    _dtypes: ClassVar[dict[str, type]] = {
+        **dict.fromkeys(["source", "target", "num_history"], np.int32),
+        **dict.fromkeys(["t", "t_start", "t_end", "t_join", "t_leave", "t_gaps"], np.float64),
+        **dict.fromkeys(["directed", "can_send", "can_receive"], np.bool_),
+    }
+
+    def __init__(
+        self,
+        sender: Any,
+        receiver: Any,
+        time: Any,
+        start: Any = None,
+        end: Any = None,
+        unit: str | None = None,
+        *,
+        nodes: Any = None,
+        directed: bool = True,
+        bipartite: bool | tuple[str, str] = False,
+        presence: Any = None,
+        gaps: Any = None,
+        timezone: Any = None,
+        dayfirst: bool | None = None,
+        time_format: str | None = None,
+        drop_missing: bool = False,
+    ) -> None:
+        columns = {
+            "sender": as_labels(sender, "sender"),
+            "receiver": as_labels(receiver, "receiver"),
+            "time": as_times(time, dayfirst=dayfirst, time_format=time_format),
+        }
+        (sender, receiver, time), incomplete = base.complete_rows(columns, drop_missing)
+        timeline = Timeline.for_times(time, unit, timezone)
+        network, source, target = _network(
+            sender, receiver, timeline, nodes, directed, bipartite, presence, gaps
+        )
+        t = timeline.encode(time)
+
+        is_loop = source == target
+        if num_self_loops := int(is_loop.sum()):
+            if is_loop.all():
+                raise ValueError(
+                    "Every event is from a node to itself, which the models leave out. "
+                    "Check that sender and receiver are different columns."
+                )
+            warn(f"Set aside {counted(num_self_loops, 'self-loop')}: the models have none.")
+            source, target, t = source[~is_loop], target[~is_loop], t[~is_loop]
+        source, target, t = sort_edges(source, target, t, directed)
+
+        t_start = t[0] if start is None else base.encode_bound(timeline, start, "start")
+        t_end = t[-1] if end is None else base.encode_bound(timeline, end, "end")
+        stop = int(base.check_window(t, t_start, t_end, timeline).sum())
+        self._store(
+            source=source[:stop],
+            target=target[:stop],
+            t=t[:stop],
+            num_history=np.searchsorted(t, t_start),
+            t_start=t_start,
+            t_end=t_end,
+            num_self_loops=num_self_loops,
+            num_dropped=len(incomplete) + len(t) - stop,
+            **network,
+        )
+        risk.check_at_risk(self)
+        risk.warn_of_silence(self)
+
+    @classmethod
+    def empty(
+        cls,
+        nodes: Any,
+        start: Any,
+        end: Any,
+        unit: str | None = None,
+        *,
+        directed: bool = True,
+        bipartite: bool | tuple[str, str] = False,
+        presence: Any = None,
+        gaps: Any = None,
+        timezone: Any = None,
+    ) -> Self:
+        """A window with no events, to simulate into. `nodes` is labels or a count."""
+        timeline = Timeline.for_times([start, end], unit, timezone)
+        t_start = base.encode_bound(timeline, start, "start")
+        t_end = base.encode_bound(timeline, end, "end")
+        if t_end <= t_start:
+            raise ValueError(f"end={end} must be after start={start}.")
+        nobody = listed_labels(None, "nodes")
+        network, source, target = _network(
+            nobody, nobody, timeline, nodes, directed, bipartite, presence, gaps
+        )
+        if len(network["nodes"]) < 2:
+            raise ValueError("A network needs at least two nodes. Give their labels or a count.")
+        counts = dict.fromkeys(["num_history", "num_self_loops", "num_dropped"], 0)
+        return cls.from_fields(
+            source=source, target=target, t=[], t_start=t_start, t_end=t_end, **counts, **network
+        )
+
+    def __len__(self) -> int:
+        return len(self.t) - self.num_history
+
+    def __repr__(self) -> str:
+        kind = "bipartite " if self.bipartite else "" if self.directed else "undirected "
+        unit = f" {self.unit}" if self.unit and self.timeline.kind == "number" else ""
+        history = f", {self.num_history:,} more as history" if self.num_history else ""
+        return (
+            f"<EdgeEvents: {counted(len(self), kind + 'event')} among "
+            f"{counted(self.num_nodes, 'node')} from {self.start} to {self.end}{unit}{history}>"
+        )
+
+    @property
+    def num_nodes(self) -> int:
+        """Number of nodes, with or without events."""
+        return len(self.nodes)
+
+    @property
+    def bipartite(self) -> bool:
+        """Whether senders and receivers are different nodes."""
+        return not (self.can_send.all() and self.can_receive.all())
+
+    @property
+    def start(self) -> Any:
+        """Start of the window, as the user tells time."""
+        return self.timeline.decode(self.t_start)
+
+    @property
+    def end(self) -> Any:
+        """End of the window, as the user tells time."""
+        return self.timeline.decode(self.t_end)
+
+    @property
+    def sender(self) -> np.ndarray:
+        """Label of the sender of each event in the window."""
+        return self.nodes[self.source[self.num_history :]]
+
+    @property
+    def receiver(self) -> np.ndarray:
+        """Label of the receiver of each event in the window."""
+        return self.nodes[self.target[self.num_history :]]
+
+    @property
+    def time(self) -> Any:
+        """Time of each event in the window, as the user tells time."""
+        return self.timeline.decode(self.t[self.num_history :])
+
+    @cached_property
+    def resolution(self) -> float:
+        """The step of the timestamps' lattice, or else their smallest gap, in model units."""
+        return resolution_of(self.t, np.diff(self.t), self.t_end - self.t_start, self.timeline)
+
+    def node_index(self, labels: Any) -> np.ndarray:
+        """Positions in `nodes` of a label or an array of labels, in the same shape."""
+        return label_index(self.nodes, labels, "node")
+
+    def node_values(self, values: Any) -> np.ndarray:
+        """A covariate in node order, from a dict, or a series or frame indexed by label."""
+        return values_by_label(self.nodes, values, "node")
+
+    def split(self, share: float | None = None, *, at: Any = None) -> tuple[Self, Self]:
+        """Cut the window in time: train is [start, t] and test is (t, end].
+
+        Both keep every node, and test carries train as history.
+
+        Args:
+            share: Share of the events for training; t is the time of the last of them.
+            at: The time t itself.
+        """
+        base.check_split(share, at)
+        if share is None:
+            cut = base.encode_bound(self.timeline, at, "at")
+        else:
+            cut = base.time_at_share(self.t[self.num_history :], share) if len(self) else self.t_end
+        stop = max(int(np.searchsorted(self.t, cut, "right")), self.num_history)
+        train, test = self._until(stop, cut), self.replace(num_history=stop, t_start=cut)
+        base.check_parts(train, test)
+        return train, test
+
+    def window(self, start: Any = None, end: Any = None) -> Self:
+        """The part of the window in (start, end], with all earlier events as history.
+
+        As with `split`, an event exactly at `start` is history, so successive windows share no
+        event. Bounds outside the present window change nothing. The result may be empty.
+        """
+        low = -np.inf if start is None else base.encode_bound(self.timeline, start, "start")
+        high = np.inf if end is None else base.encode_bound(self.timeline, end, "end")
+        low, high = max(low, self.t_start), min(high, self.t_end)
+        if low > high:
+            raise ValueError(
+                f"start={start} and end={end} leave nothing of the window from {self.start} "
+                f"to {self.end}. Put start before end, and overlap that window."
+            )
+        first, stop = np.searchsorted(self.t, [low, high], "right")
+        first = self.num_history if low == self.t_start else first
+        return self._until(stop, high).replace(num_history=first, t_start=low)
+
+    def aligned_to(self, other: "EdgeEvents") -> Self:
+        """The same events on `other`'s timeline, with its nodes first and new ones after them."""
+        if (self.directed, self.bipartite) != (other.directed, other.bipartite):
+            raise ValueError(
+                "These are different kinds of network. "
+                "Build both with the same directed= and bipartite=."
+            )
+        if self.timeline == other.timeline and np.array_equal(self.nodes, other.nodes):
+            return self
+        nodes, place = extend_labels(other.nodes, self.nodes)
+        fields = self.fields()
+        for name in ("t", "t_start", "t_end", "t_join", "t_leave", "t_gaps"):
+            fields[name] = self.timeline.convert(fields[name], other.timeline)
+        for name in ("can_send", "can_receive", "t_join", "t_leave"):
+            values = np.resize(getattr(other, name), len(nodes))
+            values[place] = fields[name]
+            fields[name] = values
+        if (fields["can_send"][: other.num_nodes] != other.can_send).any():
+            raise ValueError("Some nodes are senders in one network and receivers in the other.")
+        source, target, t = sort_edges(
+            place[self.source], place[self.target], fields["t"], self.directed
+        )
+        fields.update(nodes=nodes, timeline=other.timeline, source=source, target=target, t=t)
+        return self.from_fields(**fields)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The window's events, with columns sender, receiver and time."""
+        return pd.DataFrame({"sender": self.sender, "receiver": self.receiver, "time": self.time})
+
+    def _until(self, stop: int, t_end: float) -> Self:
+        return self.replace(
+            source=self.source[:stop], target=self.target[:stop], t=self.t[:stop], t_end=t_end
+        )
+
+
+def sort_edges(
+    source: np.ndarray, target: np.ndarray, t: np.ndarray, directed: bool = True
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Put events in stored order, by (t, source, target); if undirected, source < target."""
+    if not directed:
+        source, target = np.minimum(source, target), np.maximum(source, target)
+    order = np.lexsort((target, source, t))
+    return source[order], target[order], t[order]
+
+
+def _network(
+    sender: Any,
+    receiver: Any,
+    timeline: Timeline,
+    nodes: Any,
+    directed: bool,
+    bipartite: Any,
+    presence: Any,
+    gaps: Any,
+) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
+    """The fields that say who is at risk and when, and each event's two node indices."""
+    if bipartite and not directed:
+        raise ValueError(
+            "In a bipartite network every event goes from one side to the other. "
+            "Leave directed out, and give one side as sender and the other as receiver."
+        )
+    labels, indices = index_labels(*risk.node_columns(sender, receiver, nodes, bipartite))
+    can_send, can_receive = risk.sides_of(labels, indices, bool(bipartite))
+    t_join, t_leave = risk.encode_presence(presence, labels, timeline)
+    fields = {
+        "timeline": timeline,
+        "nodes": labels,
+        "directed": directed,
+        "can_send": can_send,
+        "can_receive": can_receive,
+        "t_join": t_join,
+        "t_leave": t_leave,
+        "t_gaps": risk.encode_gaps(gaps, timeline),
+    }
+    return fields, indices[0], indices[1]

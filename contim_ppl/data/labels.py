@@ -1,0 +1,160 @@
+"""Names of nodes, streams and realizations, and their indices."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from contim_ppl.data.columns import as_column, is_text, null_rows, trimmed
+from contim_ppl.data.messages import RowError, some
+
+_CANONICAL_INTEGER = r"^(0|-?[1-9][0-9]*)$"
+
+
+def as_labels(values: Any, name: str) -> pa.ChunkedArray:
+    """A column of labels: integers if all are written as integers, else text; blanks are null."""
+    column = as_column(values, name)
+    if pa.types.is_floating(column.type):
+        column = _from_floats(column, name)
+    if pa.types.is_integer(column.type):
+        fits = column.type != pa.uint64() or (pc.max(column).as_py() or 0) < 2**63
+        return column.cast(pa.int64()) if fits else column
+    if not is_text(column):
+        column = column.cast(pa.large_string())
+    column = trimmed(column)
+    # The first rows settle it for most names, and spare a scan of the rest.
+    if _all_canonical(column[:100]) and _all_canonical(column):
+        for kind in (pa.int64(), pa.uint64()):
+            try:
+                return column.cast(kind)
+            except pa.ArrowInvalid:
+                continue
+    return column
+
+
+def index_labels(*columns: pa.ChunkedArray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The sorted distinct labels of columns with no nulls, and each column's int32 indices."""
+    joined = _concatenate(columns)
+    if joined.type == pa.int64() and len(joined):
+        low, high = (bound.as_py() for bound in pc.min_max(joined).values())
+        if high - low <= 4 * len(joined):
+            return _index_dense([column.cast(pa.int64()) for column in columns], low, high)
+    encoded = joined.dictionary_encode().combine_chunks()
+    order = pc.sort_indices(encoded.dictionary).to_numpy()
+    rank = np.empty(len(order), np.int32)
+    rank[order] = np.arange(len(order))
+    ends = np.cumsum([len(column) for column in columns])
+    labels = encoded.dictionary.to_numpy(zero_copy_only=False)[order]
+    return labels, np.split(rank[encoded.indices.to_numpy()], ends[:-1])
+
+
+def listed_labels(values: Any, name: str) -> pa.ChunkedArray:
+    """Labels that the user lists, or 0 to n - 1 for a count n."""
+    if values is None or isinstance(values, int | np.integer):
+        values = np.arange(values or 0)
+    column = as_labels(values, name)
+    if column.null_count:
+        raise ValueError(str(RowError(f"{name} has no label in {{rows}}.", null_rows(column))))
+    return column
+
+
+def find_labels(known: np.ndarray, wanted: Any) -> np.ndarray:
+    """Position in `known` of each label in the flat `wanted`, or -1."""
+    have, want = as_column(known, "labels"), as_labels(wanted, "labels")
+    joined = _concatenate([have, want])
+    found = pc.index_in(joined[len(have) :], joined[: len(have)].combine_chunks())
+    return found.fill_null(-1).to_numpy()
+
+
+def label_index(known: np.ndarray, wanted: Any, noun: str) -> np.ndarray:
+    """Positions of labels, in the shape of `wanted`; an unknown label is an error."""
+    if isinstance(wanted, set | frozenset | Mapping) or not np.isscalar(wanted):
+        wanted = wanted if hasattr(wanted, "__array__") else list(wanted)
+    array = np.asarray(wanted, dtype=None if hasattr(wanted, "__array__") else object)
+    index = find_labels(known, array.ravel())
+    if (index < 0).any():
+        unknown = pd.unique(array.ravel()[index < 0])
+        raise ValueError(
+            f"Unknown {noun} {some(unknown)}. The {noun}s are {some(known)}; "
+            f"add others with {noun}s= when you build the events."
+        )
+    return index.reshape(array.shape)
+
+
+def extend_labels(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`first` followed by what only `second` has, and the place of `second` in that."""
+    place = find_labels(first, second).astype(np.int32)
+    is_new = place < 0
+    if not is_new.any():
+        return first, place
+    place[is_new] = len(first) + np.arange(is_new.sum())
+    parts = [as_column(first, "labels"), as_column(second[is_new], "labels")]
+    return _concatenate(parts).to_numpy(), place
+
+
+def values_by_label(known: np.ndarray, values: Any, noun: str) -> np.ndarray:
+    """Reorder a mapping, series or frame indexed by label; extra labels are ignored."""
+    if isinstance(values, Mapping):
+        labels, table = list(values), np.asarray(list(values.values()))
+    elif isinstance(values, pd.Series | pd.DataFrame):
+        labels, table = values.index, values.to_numpy()
+    else:
+        raise TypeError(
+            f"Give a dict, or a pandas Series or DataFrame indexed by {noun} label, "
+            f"not {type(values).__name__}."
+        )
+    place = find_labels(known, labels)
+    rows = np.flatnonzero(place >= 0)
+    repeated = np.bincount(place[rows], minlength=len(known)) > 1
+    if repeated.any():
+        raise ValueError(f"More than one value for {noun} {some(known[repeated])}. Keep one each.")
+    rows = rows[~pd.isna(table[rows]).any(axis=tuple(range(1, table.ndim)))]
+    if len(rows) < len(known):
+        raise ValueError(
+            f"No value for {noun} {some(np.delete(known, place[rows]))}. Give every {noun} one; "
+            "a frame must have the labels as its index (set_index)."
+        )
+    return table[rows[np.argsort(place[rows])]]
+
+
+def _all_canonical(column: pa.ChunkedArray) -> bool:
+    return pc.all(pc.match_substring_regex(column, _CANONICAL_INTEGER), min_count=0).as_py()
+
+
+def _from_floats(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+    """Whole floats are integers that pandas widened to hold a missing value."""
+    numbers = column.drop_null().to_numpy()
+    if np.abs(numbers).max(initial=0) > 2 ** (np.finfo(numbers.dtype).nmant + 1):
+        raise ValueError(
+            f"{name} holds floating-point ids too large to be exact, so different ids may have "
+            "merged. Load the column as integers or text."
+        )
+    return column.cast(pa.int64()) if (numbers == np.rint(numbers)).all() else column
+
+
+def _concatenate(columns: Any) -> pa.ChunkedArray:
+    """Join columns of labels: as integers if one type holds them all, else as text."""
+    filled = [column for column in columns if len(column)]
+    kinds = {column.type for column in filled}
+    if len(kinds) <= 1:
+        kind = kinds.pop() if kinds else pa.int64()
+    elif all(not is_text(column) and (pc.min(column).as_py() or 0) >= 0 for column in filled):
+        kind = pa.uint64()
+    else:
+        kind = pa.large_string()
+    return pa.chunked_array([part for c in filled for part in c.cast(kind).chunks], kind)
+
+
+def _index_dense(
+    columns: list[pa.ChunkedArray], low: int, high: int
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Index integers of a narrow range by table look-up, which is far quicker than hashing."""
+    offsets = [column.to_numpy() - low for column in columns]
+    is_used = np.zeros(high - low + 1, bool)
+    for offset in offsets:
+        is_used[offset] = True
+    rank = np.cumsum(is_used, dtype=np.int32) - np.int32(1)
+    return np.flatnonzero(is_used) + low, [rank[offset] for offset in offsets]
