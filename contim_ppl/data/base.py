@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from contim_ppl.data.columns import null_rows
+from contim_ppl.data.labels import as_labels
 from contim_ppl.data.messages import RowError, counted, warn
 from contim_ppl.data.timeline import Timeline
+from contim_ppl.data.times import as_times
 
-MAX_EVENTS = 200_000_000
+MAX_EVENTS = 100_000_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -58,14 +60,35 @@ class Events:
             object.__setattr__(self, name, value)
 
 
-def complete_rows(
-    columns: dict[str, pa.ChunkedArray], drop_missing: bool
-) -> tuple[list[pa.ChunkedArray], np.ndarray]:
-    """Check the columns of an event table, of which one is "time".
+def timed_rows(
+    labels: dict[str, Any],
+    time: Any,
+    unit: str | None,
+    timezone: Any,
+    drop_missing: bool,
+    **date_options: Any,
+) -> tuple[list[pa.ChunkedArray], np.ndarray, Timeline, int]:
+    """Check a user's columns of labels and times.
 
     Returns:
-        The columns without incomplete rows, and the positions of those rows.
+        The complete rows' label columns and model times, their timeline, and the number of
+        incomplete rows.
     """
+    columns = {name: as_labels(values, name) for name, values in labels.items()}
+    columns["time"] = as_times(time, keep_local_time=timezone is None, **date_options)
+    (*kept, time), dropped = _complete_rows(columns, drop_missing)
+    timeline = Timeline.for_times(time, unit, timezone)
+    try:
+        return kept, timeline.encode(time), timeline, len(dropped)
+    except RowError as error:
+        positions = np.delete(np.arange(len(columns["time"])), dropped)
+        raise RowError(error.template, positions[error.rows]) from None
+
+
+def _complete_rows(
+    columns: dict[str, pa.ChunkedArray], drop_missing: bool
+) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+    """The columns without their incomplete rows, and the positions of those rows."""
     size = len(columns["time"])
     if any(len(column) != size for column in columns.values()):
         lengths = ", ".join(f"{name} has {len(column):,}" for name, column in columns.items())

@@ -7,6 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+_PROBE = 100  # a test is tried on this many values first, which is where most fail
+
 
 def as_column(values: Any, name: str) -> pa.ChunkedArray:
     """Convert a list, array or series; NaN, NaT and None become nulls.
@@ -42,6 +44,30 @@ def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(blank, None, column) if pc.any(blank).as_py() else column
 
 
+def matches(text: pa.ChunkedArray | pa.Array, pattern: str) -> np.ndarray:
+    """Whether each value contains the regular expression; nulls do not."""
+    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def all_match(text: pa.ChunkedArray, pattern: str) -> bool:
+    """Whether every value that is present contains the regular expression."""
+    return all(
+        pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py()
+        for part in (text[:_PROBE], text)
+    )
+
+
+def cast_or_none(text: pa.ChunkedArray, *kinds: pa.DataType) -> pa.ChunkedArray | None:
+    """The text as the first of these types that holds every value, or None."""
+    for kind in kinds:
+        try:
+            text[:_PROBE].cast(kind)
+            return text.cast(kind)
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
 def null_rows(column: pa.ChunkedArray) -> np.ndarray:
     """Positions of the nulls."""
     return np.flatnonzero(column.is_null().to_numpy())
@@ -63,7 +89,11 @@ def _from_python(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         values = np.asarray(values) if hasattr(values, "__array__") else list(values)
     if isinstance(values, list) or values.dtype == object:
-        values = pd.Series(values, dtype=object).infer_objects()
+        values = pd.Series(values, dtype=object)
+        if pd.api.types.infer_dtype(values).startswith(("datetime", "timedelta", "mixed")):
+            # Arrow would drop nanoseconds, and take naive times among aware ones as UTC.
+            values = values.infer_objects()
+            values = values.map(str, na_action="ignore") if values.dtype == object else values
     elif isinstance(values, np.ndarray) and values.dtype.kind in "mM":
         values = pd.Series(values)
     try:

@@ -10,7 +10,6 @@ import pandas as pd
 
 from contim_ppl.data import base, risk
 from contim_ppl.data.labels import (
-    as_labels,
     extend_labels,
     index_labels,
     label_index,
@@ -19,8 +18,9 @@ from contim_ppl.data.labels import (
 )
 from contim_ppl.data.lattice import resolution_of
 from contim_ppl.data.messages import counted, warn
+from contim_ppl.data.ordering import sort_edges
+from contim_ppl.data.summary import Summary, summarize_edges
 from contim_ppl.data.timeline import Timeline
-from contim_ppl.data.times import as_times
 
 
 @jax.tree_util.register_static
@@ -106,17 +106,18 @@ class EdgeEvents(base.Events):
         time_format: str | None = None,
         drop_missing: bool = False,
     ) -> None:
-        columns = {
-            "sender": as_labels(sender, "sender"),
-            "receiver": as_labels(receiver, "receiver"),
-            "time": as_times(time, dayfirst=dayfirst, time_format=time_format),
-        }
-        (sender, receiver, time), incomplete = base.complete_rows(columns, drop_missing)
-        timeline = Timeline.for_times(time, unit, timezone)
+        (sender, receiver), t, timeline, num_incomplete = base.timed_rows(
+            {"sender": sender, "receiver": receiver},
+            time,
+            unit,
+            timezone,
+            drop_missing,
+            dayfirst=dayfirst,
+            time_format=time_format,
+        )
         network, source, target = _network(
             sender, receiver, timeline, nodes, directed, bipartite, presence, gaps
         )
-        t = timeline.encode(time)
 
         is_loop = source == target
         if num_self_loops := int(is_loop.sum()):
@@ -140,7 +141,7 @@ class EdgeEvents(base.Events):
             t_start=t_start,
             t_end=t_end,
             num_self_loops=num_self_loops,
-            num_dropped=len(incomplete) + len(t) - stop,
+            num_dropped=num_incomplete + len(t) - stop,
             **network,
         )
         risk.check_at_risk(self)
@@ -176,6 +177,27 @@ class EdgeEvents(base.Events):
         return cls.from_fields(
             source=source, target=target, t=[], t_start=t_start, t_end=t_end, **counts, **network
         )
+
+    @classmethod
+    def from_frame(
+        cls, frame: Any, sender: Any = None, receiver: Any = None, time: Any = None, **options: Any
+    ) -> Self:
+        """From a pandas, Polars or Arrow table. Columns are picked as in `read_edges`."""
+        from contim_ppl.data.readers import from_frame
+
+        return from_frame(
+            cls, frame, {"sender": sender, "receiver": receiver, "time": time}, options
+        )
+
+    @classmethod
+    def from_networkx(cls, graph: Any, time: str | None = None, **options: Any) -> Self:
+        """From a networkx multigraph with one edge per event; `time` names the edge attribute.
+
+        Isolated nodes are kept, and an undirected graph gives undirected events.
+        """
+        from contim_ppl.data.readers import from_graph
+
+        return from_graph(cls, graph, time, options)
 
     def __len__(self) -> int:
         return len(self.t) - self.num_history
@@ -299,6 +321,10 @@ class EdgeEvents(base.Events):
         fields.update(nodes=nodes, timeline=other.timeline, source=source, target=target, t=t)
         return self.from_fields(**fields)
 
+    def summary(self) -> Summary:
+        """What was read: events, nodes, span, resolution, ties, silences and more, as a dict."""
+        return summarize_edges(self)
+
     def to_frame(self) -> pd.DataFrame:
         """The window's events, with columns sender, receiver and time."""
         return pd.DataFrame({"sender": self.sender, "receiver": self.receiver, "time": self.time})
@@ -307,16 +333,6 @@ class EdgeEvents(base.Events):
         return self.replace(
             source=self.source[:stop], target=self.target[:stop], t=self.t[:stop], t_end=t_end
         )
-
-
-def sort_edges(
-    source: np.ndarray, target: np.ndarray, t: np.ndarray, directed: bool = True
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Put events in stored order, by (t, source, target); if undirected, source < target."""
-    if not directed:
-        source, target = np.minimum(source, target), np.maximum(source, target)
-    order = np.lexsort((target, source, t))
-    return source[order], target[order], t[order]
 
 
 def _network(

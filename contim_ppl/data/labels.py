@@ -1,5 +1,6 @@
 """Names of nodes, streams and realizations, and their indices."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,10 +9,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from contim_ppl.data.columns import as_column, is_text, null_rows, trimmed
+from contim_ppl.data.columns import (
+    all_match,
+    as_column,
+    cast_or_none,
+    is_text,
+    matches,
+    null_rows,
+    trimmed,
+)
 from contim_ppl.data.messages import RowError, some
 
 _CANONICAL_INTEGER = r"^(0|-?[1-9][0-9]*)$"
+_WIDENED_INTEGER = r"^(0|-?[1-9][0-9]*)\.0$"
+_ROUNDED_ID = r"^\d([.,]\d+)?E\+[1-9]\d$"
 
 
 def as_labels(values: Any, name: str) -> pa.ChunkedArray:
@@ -24,25 +35,30 @@ def as_labels(values: Any, name: str) -> pa.ChunkedArray:
         return column.cast(pa.int64()) if fits else column
     if not is_text(column):
         column = column.cast(pa.large_string())
-    column = trimmed(column)
-    # The first rows settle it for most names, and spare a scan of the rest.
-    if _all_canonical(column[:100]) and _all_canonical(column):
-        for kind in (pa.int64(), pa.uint64()):
-            try:
-                return column.cast(kind)
-            except pa.ArrowInvalid:
-                continue
-    return column
+    if not _all_plain_digits(column):
+        column = _composed(trimmed(column))
+        if not all_match(column, _CANONICAL_INTEGER):
+            return column
+    integers = cast_or_none(column, pa.int64(), pa.uint64())
+    return column if integers is None else integers
 
 
 def index_labels(*columns: pa.ChunkedArray) -> tuple[np.ndarray, list[np.ndarray]]:
     """The sorted distinct labels of columns with no nulls, and each column's int32 indices."""
+    # A table that once had a blank cell writes that column's ids as 1.0, 2.0.
+    if all(all_match(column, _WIDENED_INTEGER) for column in columns if is_text(column)):
+        columns = tuple(
+            as_labels(pc.utf8_slice_codeunits(c, 0, -2), "labels") if is_text(c) else c
+            for c in columns
+        )
     joined = _concatenate(columns)
     if joined.type == pa.int64() and len(joined):
         low, high = (bound.as_py() for bound in pc.min_max(joined).values())
         if high - low <= 4 * len(joined):
             return _index_dense([column.cast(pa.int64()) for column in columns], low, high)
     encoded = joined.dictionary_encode().combine_chunks()
+    if is_text(joined):
+        _check_names(encoded.dictionary)
     order = pc.sort_indices(encoded.dictionary).to_numpy()
     rank = np.empty(len(order), np.int32)
     rank[order] = np.arange(len(order))
@@ -120,8 +136,28 @@ def values_by_label(known: np.ndarray, values: Any, noun: str) -> np.ndarray:
     return table[rows[np.argsort(place[rows])]]
 
 
-def _all_canonical(column: pa.ChunkedArray) -> bool:
-    return pc.all(pc.match_substring_regex(column, _CANONICAL_INTEGER), min_count=0).as_py()
+def _all_plain_digits(text: pa.ChunkedArray) -> bool:
+    """A quick test for the commonest labels: digits with no leading zero."""
+    if not pc.all(pc.ascii_is_decimal(text)).as_py():
+        return False
+    return all_match(text.filter(pc.less(text, "1")), "^0$")
+
+
+def _composed(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Spell each accented letter one way; macOS stores the accent as a separate character."""
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return text
+    encoded = text.dictionary_encode().combine_chunks()
+    names = [unicodedata.normalize("NFC", name) for name in encoded.dictionary.to_pylist()]
+    return pa.chunked_array([pa.array(names, pa.large_string()).take(encoded.indices)])
+
+
+def _check_names(names: pa.Array) -> None:
+    if len(rounded := names.filter(matches(names, _ROUNDED_ID))):
+        raise ValueError(
+            f"Labels like {rounded[0].as_py()!r} are long ids that a spreadsheet has rounded, so "
+            "different ids may have merged. Export them again with the column formatted as text."
+        )
 
 
 def _from_floats(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:

@@ -26,13 +26,13 @@ class RowError(ValueError):
         super().__init__(template, rows)
         self.template, self.rows = template, rows
 
-    def numbered(self, noun: str, numbers: np.ndarray) -> str:
-        """The message, with the rows called `noun` and given these numbers."""
-        plural = "s" if len(numbers) > 1 else ""
-        return self.template.replace("{rows}", f"{noun}{plural} {some(numbers)}", 1)
+    def numbered(self, noun: str, remark: str = "") -> str:
+        """The message, with the rows called `noun`."""
+        plural = "s" if len(self.rows) > 1 else ""
+        return self.template.replace("{rows}", f"{noun}{plural} {some(self.rows)}{remark}", 1)
 
     def __str__(self) -> str:
-        return self.numbered("row", self.rows)
+        return self.numbered("row", " (counting from 0)")
 
 
 def some(values: Sequence | np.ndarray, limit: int = 5) -> str:

@@ -12,7 +12,6 @@ import pandas as pd
 from contim_ppl.data import base
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.labels import (
-    as_labels,
     extend_labels,
     index_labels,
     listed_labels,
@@ -20,8 +19,9 @@ from contim_ppl.data.labels import (
 )
 from contim_ppl.data.lattice import resolution_of
 from contim_ppl.data.messages import counted, some
+from contim_ppl.data.ordering import sort_streams
+from contim_ppl.data.summary import Summary, summarize_streams
 from contim_ppl.data.timeline import Timeline
-from contim_ppl.data.times import as_times
 
 _ROW_FIELDS = ("stream_index", "realization_index", "t", "is_history")
 
@@ -85,19 +85,21 @@ class EventStreams(base.Events):
         time_format: str | None = None,
         drop_missing: bool = False,
     ) -> None:
-        columns = {
-            "stream": as_labels(stream, "stream"),
-            "time": as_times(time, dayfirst=dayfirst, time_format=time_format),
-        }
-        if realization is not None:
-            columns["realization"] = as_labels(realization, "realization")
-        (stream, time, *grouping), incomplete = base.complete_rows(columns, drop_missing)
-        timeline = Timeline.for_times(time, unit, timezone)
+        groups = {} if realization is None else {"realization": realization}
+        (stream, *grouping), t, timeline, num_incomplete = base.timed_rows(
+            {"stream": stream, **groups},
+            time,
+            unit,
+            timezone,
+            drop_missing,
+            dayfirst=dayfirst,
+            time_format=time_format,
+        )
         labels, (index, _) = index_labels(stream, listed_labels(streams, "streams"))
         realizations, (run,) = (
             index_labels(*grouping) if grouping else (np.arange(1), [np.zeros_like(index)])
         )
-        index, run, t = sort_streams(index, run, timeline.encode(time))
+        index, run, t = sort_streams(index, run, t)
 
         edges = np.searchsorted(run, np.arange(len(realizations) + 1))
         t_start = (
@@ -116,7 +118,7 @@ class EventStreams(base.Events):
             is_history=(t < t_start[run])[is_kept],
             t_start=t_start,
             t_end=t_end,
-            num_dropped=len(incomplete) + int((~is_kept).sum()),
+            num_dropped=num_incomplete + int((~is_kept).sum()),
         )
 
     @classmethod
@@ -157,6 +159,21 @@ class EventStreams(base.Events):
             num_dropped=0,
             **dict.fromkeys(_ROW_FIELDS, ()),
         )
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: Any,
+        stream: Any = None,
+        time: Any = None,
+        realization: Any = None,
+        **options: Any,
+    ) -> Self:
+        """From a pandas, Polars or Arrow table. Columns are picked as in `read_streams`."""
+        from contim_ppl.data.readers import from_frame
+
+        choices = {"stream": stream, "time": time, "realization": realization}
+        return from_frame(cls, frame, choices, options)
 
     @classmethod
     def from_tick(cls, timestamps: Any, end: Any = None, unit: str | None = None) -> Self:
@@ -303,6 +320,10 @@ class EventStreams(base.Events):
             timeline=other.timeline, streams=streams, stream_index=place[self.stream_index], **times
         )
 
+    def summary(self) -> Summary:
+        """What was read: events, streams, span, resolution, ties and more, as a dict."""
+        return summarize_streams(self)
+
     def to_frame(self) -> pd.DataFrame:
         """The windows' events, with columns stream, time and realization."""
         realization = self.realizations[self.realization_index[~self.is_history]]
@@ -321,14 +342,6 @@ class EventStreams(base.Events):
         rows = np.flatnonzero(~self.is_history)
         later_runs = np.arange(1, self.num_realizations)
         return np.split(rows, np.searchsorted(self.realization_index[rows], later_runs))
-
-
-def sort_streams(
-    stream: np.ndarray, realization: np.ndarray, t: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Put events in stored order, by (realization, t, stream)."""
-    order = np.lexsort((stream, t, realization))
-    return stream[order], realization[order], t[order]
 
 
 def _per_realization(value: Any, name: str, realizations: np.ndarray) -> Any:

@@ -197,7 +197,7 @@ class Timeline:
     def describe(self, length: float) -> str:
         """A length of model time in words, such as "19 minutes"."""
         if self.unit is None:
-            return f"{length:.6g}"
+            return f"{length:,.10g}"
         nanoseconds = length * _UNITS[self.unit][0]
         names = ("days", "hours", "minutes", "s", "ms", "us")
         name = next((n for n in names if nanoseconds >= 0.9999 * _UNITS[n][0]), "ns")

@@ -1,31 +1,116 @@
 """Columns of times: numbers, datetimes or durations, possibly written as text."""
 
+import re
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from contim_ppl.data.columns import as_column, is_text, trimmed
+from contim_ppl.data.columns import all_match, as_column, cast_or_none, is_text, matches, trimmed
+from contim_ppl.data.dates import parse_dates, refuse_unreadable
+
+_NO_TIME = pa.array(["na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"])
+_NUMBER_LIKE = r"^[-+]?[\d.,' \x{a0}\x{202f}]*\d[.,]?([eE][-+]?\d+)?$"
+_DOTTED_DATE = r"^(\d{1,2}\.\d{1,2}\.\d{2,4}|\d{4}\.\d{1,2}\.\d{1,2})$"
+_DURATION = r"^(-?\d+ days?\b.*|-?\d+:\d\d:\d\d(\.\d+)?|-?P[\dT].*)$"
+_GROUPING = {".": r"[,' \x{a0}\x{202f}]", ",": r"[.' \x{a0}\x{202f}]"}
+_PROBE = 200  # rows that decide which kind of time a column holds
 
 
 def as_times(
-    values: Any, name: str = "time", *, dayfirst: bool | None = None, time_format: str | None = None
+    values: Any,
+    *,
+    dayfirst: bool | None = None,
+    time_format: str | None = None,
+    decimal: str | None = None,
+    keep_local_time: bool = False,
 ) -> pa.ChunkedArray:
-    """A column of int64, float64, timestamps or durations; blanks are null."""
-    column = as_column(values, name)
+    """A column of int64, float64, timestamps or durations; blanks are null.
+
+    Args:
+        values: The times.
+        dayfirst: Whether 01/02/2024 is 1 February; by default the whole column decides.
+        time_format: A `strptime` format for every value.
+        decimal: "." or ","; by default the whole column decides.
+        keep_local_time: Give dates written with UTC offsets a zone that has those offsets.
+    """
+    column = as_column(values, "time")
+    if time_format and pa.types.is_integer(column.type):
+        column = column.cast(pa.string())
+    if is_text(column) and not time_format and not decimal:
+        column = _plain_numbers(column)
     if is_text(column):
-        text = trimmed(column).to_pandas()
-        try:
-            column = as_column(pd.to_numeric(text), name)
-        except ValueError:
-            column = as_column(pd.to_datetime(text, format=time_format or "ISO8601"), name)
+        column = _from_text(column, dayfirst, time_format, decimal, keep_local_time)
     kind = column.type
     if pa.types.is_integer(kind):
         return column.cast(pa.int64())
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        return column.cast(pa.float64())
+        return as_column(column.cast(pa.float64()), "time")
     if pa.types.is_date(kind):
         return column.cast(pa.timestamp("s"))
     if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
         return column
-    raise TypeError(f"{name} must hold numbers, dates or durations, not {kind}.")
+    raise ValueError(f"The times must be numbers, dates or durations, not {kind} values.")
+
+
+def check_decimal_mark(text: pa.ChunkedArray, mark: str) -> None:
+    """Refuse numbers in which `mark` could as well separate thousands as decimals."""
+    could_group = rf"^\s*-?(\d{{1,3}}|[1-9]\d{{0,2}}[{mark}]\d{{3}})\s*$|^\s*$"
+    if all_match(text, could_group) and (has_mark := matches(text, f"[{mark}]")).any():
+        example = text[int(has_mark.argmax())].as_py()
+        raise ValueError(
+            f"The time {example!r} may have a decimal mark or a thousands separator, and no other "
+            'time settles it. Pass decimal="." or decimal="," to the reader.'
+        )
+
+
+def _plain_numbers(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The column as numbers if every value is one, else as it is."""
+    numbers = cast_or_none(text, pa.int64(), pa.float64())
+    return text if numbers is None else numbers
+
+
+def _from_text(
+    text: pa.ChunkedArray,
+    dayfirst: bool | None,
+    time_format: str | None,
+    decimal: str | None,
+    keep_local_time: bool,
+) -> pa.ChunkedArray:
+    text = trimmed(text)
+    if (pc.min(pc.binary_length(text)).as_py() or 0) <= 4:
+        text = pc.if_else(pc.is_in(pc.ascii_lower(text), _NO_TIME), None, text)
+    probe = text.drop_null()[:_PROBE]
+    if not len(probe):
+        return text.cast(pa.float64())
+    if not time_format:
+        if (matches(probe, _NUMBER_LIKE) & ~matches(probe, _DOTTED_DATE)).mean() >= 0.5:
+            return _parse_numbers(text, decimal)
+        if matches(probe, _DURATION).mean() >= 0.5:
+            durations = pd.to_timedelta(text.to_pandas(), errors="coerce")
+            is_read = durations.notna().to_numpy() & matches(text, _DURATION)
+            refuse_unreadable(text, is_read, "a duration like the others")
+            return as_column(durations, "time")
+    return parse_dates(text, dayfirst, time_format, keep_local_time)
+
+
+def _parse_numbers(text: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:
+    if decimal not in (None, *_GROUPING):
+        raise ValueError(f'decimal must be "." or ",", not {decimal!r}.')
+    if decimal != "," and not is_text(numbers := _plain_numbers(text)):
+        return numbers
+    if decimal is None:
+        check_decimal_mark(text, ",")
+    fits = {mark: matches(text, _number_pattern(mark)) for mark in decimal or _GROUPING}
+    mark = max(fits, key=lambda mark: np.count_nonzero(fits[mark]))
+    refuse_unreadable(text, fits[mark], "a number like the others")
+    bare = pc.replace_substring_regex(text, rf"^\+|{_GROUPING[mark]}", "")
+    return _plain_numbers(pc.replace_substring(bare, ",", "."))
+
+
+def _number_pattern(mark: str) -> str:
+    whole = rf"(\d+|[1-9]\d{{0,2}}({_GROUPING[mark]}\d{{3}})+)"
+    point = re.escape(mark)
+    return rf"^[-+]?({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?$"

@@ -1,0 +1,52 @@
+"""The stored order of events."""
+
+import numpy as np
+
+
+def sort_edges(
+    source: np.ndarray, target: np.ndarray, t: np.ndarray, directed: bool = True
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sort by (t, source, target); if undirected, make each source less than its target.
+
+    The result is that of `np.lexsort`, but sorted times cost almost nothing.
+    """
+    if not directed:
+        source, target = np.minimum(source, target), np.maximum(source, target)
+    if (t[1:] < t[:-1]).any():
+        order = np.argsort(t)
+        source, target, t = source[order], target[order], t[order]
+    is_tied = t[1:] == t[:-1]
+    if not is_tied.any():
+        return source, target, t
+    follows, precedes = np.append(False, is_tied), np.append(is_tied, False)
+    rows = np.flatnonzero(follows | precedes)
+    group = np.cumsum(~follows[rows], dtype=np.uint64)
+    source, target = source.copy(), target.copy()
+    source[rows], target[rows] = _sort_within(group, source[rows], target[rows])
+    return source, target, t
+
+
+def sort_streams(
+    stream: np.ndarray, realization: np.ndarray, t: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sort by (realization, t, stream)."""
+    stream, realization, t = sort_edges(stream, realization, t)
+    if not (realization[1:] < realization[:-1]).any():
+        return stream, realization, t
+    # NumPy sorts the narrowest integers by radix.
+    order = np.argsort(realization.astype(np.min_scalar_type(realization.max())), kind="stable")
+    return stream[order], realization[order], t[order]
+
+
+def _sort_within(
+    group: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sort pairs of indices within ascending groups, as one packed key where that fits."""
+    bits = int(max(first.max(), second.max())).bit_length()
+    if int(group[-1]).bit_length() + 2 * bits > 64:
+        order = np.lexsort((second, first, group))
+        return first[order], second[order]
+    key = (group << bits | first.astype(np.uint64)) << bits | second.astype(np.uint64)
+    key.sort()
+    mask = 2**bits - 1
+    return key >> bits & mask, key & mask

@@ -1,0 +1,167 @@
+"""Events from files, data frames and graphs."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from contim_ppl.data.columns import as_column, is_text
+from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.data.files import read_table
+from contim_ppl.data.messages import RowError
+from contim_ppl.data.roles import count_names, pick_columns
+from contim_ppl.data.streams import EventStreams
+from contim_ppl.data.table import Table, table_of_frame
+from contim_ppl.data.times import as_times, check_decimal_mark
+
+Column = str | int | None
+TimeColumn = Column | tuple[str | int, str | int]
+AnyEvents = TypeVar("AnyEvents")
+
+_COMPACT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+
+
+def read_edges(
+    path: Any,
+    sender: Column = None,
+    receiver: Column = None,
+    time: TimeColumn = None,
+    *,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    sheet: str | int | None = None,
+    **options: Any,
+) -> EdgeEvents:
+    """Read a table with one interaction per row.
+
+    Columns with usual names (source, target, timestamp and the like) are found by themselves, and
+    three columns with no header are sender, receiver and time. What is ambiguous is refused, with
+    the argument that settles it. Check the result with `summary()`.
+
+    Args:
+        path: Delimited text, Parquet, Excel or JSON Lines, perhaps in a .gz, .bz2, .xz or .zip
+            file; or an open file.
+        sender: Name of the senders' column, or its position from 0.
+        receiver: The same for the receivers.
+        time: The same for the times, or a pair of columns (date, time of day).
+        delimiter: The separator, if it is mistaken; " " stands for any run of spaces and tabs.
+        header: Whether the columns have names, if that is mistaken.
+        encoding: For text that is not UTF-8, UTF-16 or Windows-1252.
+        decimal: "." or ",", for numeric times like 1,234.
+        sheet: Name or position of the sheet, in a workbook with several.
+        **options: Passed to `EdgeEvents`, such as `unit`, `directed`, `dayfirst`, `drop_missing`.
+    """
+    choices = {"sender": sender, "receiver": receiver, "time": time}
+    dialect = {"delimiter": delimiter, "header": header, "encoding": encoding, "sheet": sheet}
+    return _from_file(EdgeEvents, path, choices, dialect, decimal, options)
+
+
+def read_streams(
+    path: Any,
+    stream: Column = None,
+    time: TimeColumn = None,
+    realization: Column = None,
+    *,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    sheet: str | int | None = None,
+    **options: Any,
+) -> EventStreams:
+    """Read a table with one event per row: its stream, its time and perhaps its realization.
+
+    Files and arguments are as for `read_edges`; `options` are passed to `EventStreams`.
+    """
+    choices = {"stream": stream, "time": time, "realization": realization}
+    dialect = {"delimiter": delimiter, "header": header, "encoding": encoding, "sheet": sheet}
+    return _from_file(EventStreams, path, choices, dialect, decimal, options)
+
+
+def from_frame(
+    build: Callable[..., AnyEvents], frame: Any, choices: dict[str, Any], options: dict[str, Any]
+) -> AnyEvents:
+    """Build events from the chosen columns of a data frame."""
+    return _from_table(build, table_of_frame(frame), choices, None, options)
+
+
+def from_graph(
+    build: Callable[..., AnyEvents], graph: Any, time: str | None, options: dict[str, Any]
+) -> AnyEvents:
+    """Build events from the edges of a networkx graph."""
+    edges = list(graph.edges(data=True))
+    if not edges:
+        raise ValueError("There are no events: the graph has no edges.")
+    senders, receivers, attributes = zip(*edges, strict=True)
+    names = list({name: None for found in attributes for name in found})
+    if not names:
+        raise ValueError("The edges have no attributes. Give each its time, as time=...")
+    table = Table(names, len(names), lambda place: [a.get(names[place]) for a in attributes])
+    defaults = {"directed": graph.is_directed(), "nodes": list(graph)}
+    return build(senders, receivers, **pick_columns(table, {"time": time}), **defaults | options)
+
+
+def _from_file(
+    build: Callable[..., AnyEvents],
+    path: Any,
+    choices: dict[str, Any],
+    dialect: dict[str, Any],
+    decimal: str | None,
+    options: dict[str, Any],
+) -> AnyEvents:
+    try:
+        table = read_table(path, functools.partial(count_names, choices=choices), **dialect)
+        return _from_table(build, table, choices, decimal, options)
+    except ValueError as error:
+        name = os.fspath(path) if isinstance(path, str | os.PathLike) else "the file"
+        raise ValueError(f"Cannot read {name}. {error}") from None
+
+
+def _from_table(
+    build: Callable[..., AnyEvents],
+    table: Table,
+    choices: dict[str, Any],
+    decimal: str | None,
+    options: dict[str, Any],
+) -> AnyEvents:
+    columns = pick_columns(table, choices)
+    time = as_column(columns.pop("time"), "time")
+    if table.delimiter == ";" and is_text(time) and decimal is None:
+        check_decimal_mark(time, ".")
+    try:
+        time = as_times(
+            time,
+            dayfirst=options.get("dayfirst"),
+            time_format=options.get("time_format"),
+            decimal=decimal,
+            keep_local_time=options.get("timezone") is None,
+        )
+        if options.get("unit") is None:
+            _check_not_compact_dates(time)
+        return build(time=time, **columns, **options)
+    except RowError as error:
+        if table.numbering is None:
+            raise
+        noun, numbers = table.numbering
+        raise ValueError(RowError(error.template, numbers(error.rows)).numbered(noun)) from None
+
+
+def _check_not_compact_dates(time: pa.ChunkedArray) -> None:
+    """Refuse integers like 20240131: as numbers, the next day would be 70 days later."""
+    if not pa.types.is_integer(time.type) or time.null_count == len(time):
+        return
+    low, high = (str(bound.as_py()) for bound in pc.min_max(time).values())
+    layout = _COMPACT_DATES.get(len(low))
+    if layout and len(high) == len(low) and low >= "19" and high < "21":
+        probe = time.drop_null()[:1_000].cast(pa.string()).to_pandas()
+        if pd.to_datetime(probe, format=layout, errors="coerce").notna().all():
+            raise ValueError(
+                f"Times like {low} may be dates or numbers. For dates pass "
+                f'time_format="{layout}"; for numbers state their unit, such as unit="s".'
+            )
