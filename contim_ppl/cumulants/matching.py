@@ -1,0 +1,63 @@
+"""Find the excitation matrix whose cumulants match the measured ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from contim_ppl.cumulants.moments import Moments, measure, symmetric_start
+from contim_ppl.cumulants.propagation import Propagation
+from contim_ppl.cumulants.record import Binned
+from contim_ppl.cumulants.shrinkage import Belief
+from contim_ppl.cumulants.windows import WINDOW_BINS, Windows
+
+_FIRST_SWEEPS, _LATER_SWEEPS, _MAX_PASSES = 6, 30, 3
+_PILOT_EVENTS = 4000  # of the rarest stream
+_SLACK = 0.05
+
+
+class Match(NamedTuple):
+    """The outcome of matching; matrices are d×d."""
+
+    belief: Belief
+    reading: np.ndarray  # what the data say of an entry without its own prior
+    reading_sd: np.ndarray
+    moments: Moments
+    misfit: float  # chi-square per degree of freedom
+
+
+def match(binned: Binned) -> Match:
+    """Estimate G from counts in bins of a fifth of the window."""
+    windows = Windows(binned)
+    d, opening = len(windows.rate), _opening(binned, windows)
+    pilot = symmetric_start(opening)
+    # Far from the answer the linearized covariance is off by more than its noise. Slack on it
+    # leaves the first choice of directions to the skewness.
+    state = Propagation(measure(opening, pilot, _SLACK), pilot)
+    state.run(_FIRST_SWEEPS)
+    # The weights are best in the basis of the answer, so measure again until that holds still.
+    for _ in range(_MAX_PASSES):
+        state.restart(measure(windows, state.linear.excitation))
+        state.run(_LATER_SWEEPS)
+        if np.sum((state.linear.a * np.sqrt(windows.rate) - np.eye(d)) ** 2) < 0.15**2 * d:
+            break
+
+    moments, sharpness = state.linear.moments, state.sharpness
+    freedom = max(moments.size - np.sum(sharpness / (sharpness + state.precision)), 1)
+    misfit = float(np.sum(state.linear.residual**2) / freedom)
+    # The weights ignore correlation between pairs; the spread over time blocks does not.
+    ratio = np.maximum(state.solver.noise_ratio(moments.block_errors), 0.8)
+    ratio *= max(1.0, misfit / (1 + 2 * np.sqrt(2 / freedom)))
+    return Match(state.belief, state.reading, np.sqrt(ratio / sharpness), moments, misfit)
+
+
+def _opening(binned: Binned, windows: Windows) -> Windows:
+    """The start of a long record, which is enough to find a basis; all of a short one."""
+    parts = min(int(windows.total.min()) // _PILOT_EVENTS, 8)
+    if parts < 2:
+        return windows
+    ends = np.minimum(np.cumsum(binned.sizes), len(binned.counts) // parts)
+    head = Binned(binned.counts[: ends[-1]], np.diff(ends, prepend=0), binned.width)
+    if not head.interior(WINDOW_BINS // 2).any():
+        return windows
+    opening = Windows(head)
+    return opening if opening.total.min() > _PILOT_EVENTS / 2 else windows
