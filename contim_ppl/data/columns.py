@@ -1,5 +1,6 @@
 """Whatever a user calls a column, as an Arrow array."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+_BLOCK = 2**15
 _PROBE = 100  # a test is tried on this many values first, which is where most fail
 
 
@@ -26,6 +28,8 @@ def as_column(values: Any, name: str) -> pa.ChunkedArray:
     if pa.types.is_dictionary(column.type):
         column = column.cast(pa.dictionary(pa.int32(), _plain(column.type.value_type)))
         column = column.cast(column.type.value_type)
+    if pa.types.is_nested(column.type):
+        raise _several_values(name)
     column = column.cast(_plain(column.type))
     if pa.types.is_floating(column.type) and pc.any(pc.is_nan(column)).as_py():
         column = pc.if_else(pc.is_nan(column), None, column)
@@ -39,9 +43,48 @@ def is_text(column: pa.ChunkedArray | pa.Array) -> bool:
 
 def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text without surrounding spaces; cells with nothing else become nulls."""
-    column = pc.utf8_trim_whitespace(column)
-    blank = pc.equal(pc.binary_length(column), 0)
-    return pc.if_else(blank, None, column) if pc.any(blank).as_py() else column
+    if not made_of(column, "!", "~"):
+        column = pc.utf8_trim_whitespace(column)
+    lengths = pc.binary_length(column)
+    return (
+        pc.if_else(pc.equal(lengths, 0), None, column) if pc.min(lengths).as_py() == 0 else column
+    )
+
+
+def text_bytes(text: pa.ChunkedArray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each chunk's UTF-8 bytes and the offsets of its values in them, uncopied.
+
+    NumPy tests these bytes about ten times as fast as Arrow tests the values.
+    """
+    offset_type = np.int32 if pa.types.is_string(text.type) else np.int64
+    for chunk in filter(len, text.chunks):
+        _, offsets, data = chunk.buffers()
+        offsets = np.frombuffer(offsets, offset_type, chunk.offset + len(chunk) + 1)
+        yield np.frombuffer(data or b"", np.uint8), offsets[chunk.offset :]
+
+
+def made_of(text: pa.ChunkedArray, first: str, last: str) -> bool:
+    """Whether every character is in a range of ASCII."""
+    parts = (data[offsets[0] : offsets[-1]] for data, offsets in text_bytes(text))
+    return all(ord(first) <= part.min() and part.max() <= ord(last) for part in parts if len(part))
+
+
+def map_blocks(
+    function: Callable[[np.ndarray], np.ndarray], column: pa.ChunkedArray, dtype: type
+) -> np.ndarray:
+    """Apply an elementwise function to numbers with no nulls, in blocks that stay in the cache."""
+    result, stop = np.empty(len(column), dtype), 0
+    for block in blocks(column):
+        result[stop : stop + len(block)] = function(block)
+        stop += len(block)
+    return result
+
+
+def blocks(column: pa.ChunkedArray) -> Iterator[np.ndarray]:
+    """Successive short views of numbers with no nulls."""
+    for chunk in column.chunks:
+        values = chunk.to_numpy()
+        yield from (values[start : start + _BLOCK] for start in range(0, len(values), _BLOCK))
 
 
 def matches(text: pa.ChunkedArray | pa.Array, pattern: str) -> np.ndarray:
@@ -91,15 +134,21 @@ def _from_python(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, list) or values.dtype == object:
         values = pd.Series(values, dtype=object)
         if pd.api.types.infer_dtype(values).startswith(("datetime", "timedelta", "mixed")):
+            if any(isinstance(value, list | set | dict | np.ndarray) for value in values):
+                raise _several_values(name)
             # Arrow would drop nanoseconds, and take naive times among aware ones as UTC.
             values = values.infer_objects()
             values = values.map(str, na_action="ignore") if values.dtype == object else values
     elif isinstance(values, np.ndarray) and values.dtype.kind in "mM":
         values = pd.Series(values)
     try:
-        column = pa.array(values, from_pandas=True)
-        if not pa.types.is_nested(column.type):
-            return column
+        return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
-        pass
-    return pa.array(pd.Series(values).map(str, na_action="ignore"), from_pandas=True)
+        return pa.array(pd.Series(values).map(str, na_action="ignore"), from_pandas=True)
+
+
+def _several_values(name: str) -> ValueError:
+    return ValueError(
+        f"The {name} column holds lists or objects. Give one row per event, with plain values; "
+        "DataFrame.explode makes a row for each item of a list."
+    )

@@ -14,6 +14,7 @@ from pandas.tseries.api import guess_datetime_format
 from contim_ppl.data.columns import as_column, cast_or_none, matches
 from contim_ppl.data.messages import RowError, warn
 
+ISO_DATES = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
 _YEAR_LAST = r"^(?P<a>\d{1,2})(?P<mark>[/.-])(?P<b>\d{1,2})[/.-](?P<year>\d{4}|\d\d)\b"
 _OFFSET = r":\d\d(?:\.\d+)? ?(?:[AP]M )?(?:UTC|GMT)?(?P<offset>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
 _MAX_FORMATS = 20  # spreadsheets drop zero seconds and midnights, so a column has several
@@ -21,16 +22,30 @@ _ZONE_PROBES = 50
 
 
 def parse_dates(
-    text: pa.ChunkedArray, dayfirst: bool | None, time_format: str | None, keep_local_time: bool
+    text: pa.ChunkedArray, dayfirst: bool | None, time_format: str | None
 ) -> pa.ChunkedArray:
-    """Timestamps of trimmed text. The arguments are those of `as_times`."""
-    kinds = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
-    dates = None if time_format else cast_or_none(text, *kinds)  # Arrow reads strict ISO 8601
-    if dates is None:
-        dates = _parse_formats(text, dayfirst, time_format)
-    if dates.type.tz and keep_local_time:
-        return dates.cast(pa.timestamp(dates.type.unit, _zone_of(text, dates)))
-    return dates
+    """Naive or UTC timestamps of trimmed text. The arguments are those of `as_times`."""
+    if not time_format and (dates := cast_or_none(text, *ISO_DATES)) is not None:
+        return dates
+    if dayfirst is None and not time_format:
+        dayfirst = _settle_day_first(text)
+    layout = time_format or _format_of(text.drop_null()[0].as_py(), bool(dayfirst))
+    dates = _parse_quickly(text, layout)
+    is_left = pc.and_(dates.is_null(), text.is_valid())
+    rest, has_zone = _parse_formats(pc.if_else(is_left, text, None), bool(dayfirst), time_format)
+    if dates.null_count < len(dates):
+        has_zone.add(False)
+    dates = pc.if_else(is_left, rest, dates.cast(rest.type))
+    refuse_unreadable(text, dates.is_valid().to_numpy(), "a number or a known form of date")
+    if len(has_zone) > 1:
+        raise ValueError("Some times have a UTC offset and some have none. Give all one, or none.")
+    return dates.cast(pa.timestamp(dates.type.unit, "UTC")) if True in has_zone else dates
+
+
+def in_written_zone(dates: pa.ChunkedArray, text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The same instants, in a zone whose clock shows them as they were written."""
+    zone = _zone_of(text.filter(dates.is_valid()), dates.drop_null())
+    return dates.cast(pa.timestamp(dates.type.unit, zone))
 
 
 def refuse_unreadable(text: pa.ChunkedArray, is_read: np.ndarray, what: str) -> None:
@@ -45,20 +60,31 @@ def refuse_unreadable(text: pa.ChunkedArray, is_read: np.ndarray, what: str) -> 
         )
 
 
+def _parse_quickly(text: pa.ChunkedArray, layout: str | None) -> pa.ChunkedArray:
+    """The dates that Arrow, which is many times as fast as pandas, can be trusted with."""
+    if not layout or not set(re.findall("%(.)", layout)) <= set("dmyYHMS"):
+        return pa.chunked_array([pa.nulls(len(text), pa.timestamp("s"))])
+    dates = pc.strptime(text, layout, "s", error_is_null=True)
+    # Arrow turns 30 February into early March, and takes "24" for a four-digit year.
+    may_have_rolled = pc.less_equal(pc.day(dates), 3).fill_null(False).to_numpy().copy()
+    may_have_rolled[may_have_rolled] = matches(text.filter(may_have_rolled), "29|30|31")
+    is_ancient = pc.less(dates, pa.scalar(datetime.datetime(1700, 1, 1), dates.type))
+    return pc.if_else(pc.or_(is_ancient, pa.array(may_have_rolled)), None, dates)
+
+
 def _parse_formats(
-    text: pa.ChunkedArray, dayfirst: bool | None, time_format: str | None
-) -> pa.ChunkedArray:
+    text: pa.ChunkedArray, dayfirst: bool, time_format: str | None
+) -> tuple[pa.ChunkedArray, set[bool]]:
+    """Naive timestamps, null where unreadable, and whether the formats found had zones."""
     encoded = text.dictionary_encode().combine_chunks()
     distinct, place = encoded.dictionary, encoded.indices
-    if dayfirst is None and not time_format:
-        dayfirst = _settle_day_first(distinct)
     # pandas would read "now" and "today" as the present.
     unread = distinct.to_pandas()[matches(distinct, r"\d")]
     parts, has_zone = [], set()
     for _ in range(1 if time_format else _MAX_FORMATS):
         if not len(unread):
             break
-        layout = time_format or _format_of(unread.iloc[0], bool(dayfirst))
+        layout = time_format or _format_of(unread.iloc[0], dayfirst)
         if layout:
             dates = pd.to_datetime(unread, format=layout, errors="coerce", utc=True).dropna()
             if len(dates):
@@ -69,10 +95,7 @@ def _parse_formats(
         unread = unread.iloc[1:]
     dates = pd.concat(parts) if parts else pd.Series(dtype="datetime64[us, UTC]")
     column = as_column(dates.reindex(range(len(distinct))), "time").take(place)
-    refuse_unreadable(text, column.is_valid().to_numpy(), "a number or a known form of date")
-    if len(has_zone) > 1:
-        raise ValueError("Some times have a UTC offset and some have none. Give all one, or none.")
-    return column if True in has_zone else column.cast(pa.timestamp(column.type.unit))
+    return column.cast(pa.timestamp(column.type.unit)), has_zone
 
 
 def _format_of(value: str, dayfirst: bool) -> str | None:
@@ -95,14 +118,14 @@ def _format_of(value: str, dayfirst: bool) -> str | None:
             layout = guess_datetime_format(value)
         except ValueError:
             return None
-    if not layout or "%Y" not in layout or layout.startswith("%Y-%d"):
+    if not layout or "%Y" not in layout or layout == "%Y" or layout.startswith("%Y-%d"):
         return None
     return start + layout.removeprefix("%Y-%m-%d") if start else layout
 
 
-def _settle_day_first(distinct: pa.Array) -> bool:
+def _settle_day_first(text: pa.ChunkedArray) -> bool:
     """Whether dates such as 03/04/2024 have the day first, judged by all of them."""
-    date_parts = pc.unique(pc.utf8_slice_codeunits(distinct, 0, 11))
+    date_parts = pc.unique(pc.utf8_slice_codeunits(text, 0, 11))
     found = pc.extract_regex(date_parts, _YEAR_LAST)
     examples, found = date_parts.filter(found.is_valid()), found.drop_null()
     if not len(found):
@@ -131,8 +154,7 @@ def _settle_day_first(distinct: pa.Array) -> bool:
 
 
 def _zone_of(text: pa.ChunkedArray, dates: pa.ChunkedArray) -> str:
-    """A zone whose clock shows the dates as they were written, or else UTC."""
-    text, dates = text.drop_null(), dates.drop_null()
+    """The name of a zone with the written offsets, or else UTC."""
     ending = re.search(_OFFSET, text[0].as_py())
     if not ending:
         return "UTC"

@@ -1,8 +1,8 @@
 """Delimited text as a table: CleverCSV finds the separator and Arrow parses."""
 
+import contextlib
 import csv
 import io
-import itertools
 import re
 from collections.abc import Callable
 
@@ -24,8 +24,8 @@ from contim_ppl.data.table import (
     too_many_cells,
 )
 
-_DELIMITERS = [",", ";", "\t", "|", " "]
-_SNIFFED_LINES = 30
+_DELIMITERS = [",", ";", "\t", "|"]
+_SNIFFED_LINES = 15
 _SNIFFED_CHARACTERS = 20_000
 _BLOCK_BYTES = 2**22
 
@@ -37,16 +37,13 @@ def read_delimited(
     header: bool | None,
 ) -> Table:
     """Parse UTF-8 text, keeping every cell as it was typed."""
-    delimiter = delimiter or _sniff(_head(data))
+    delimiter = delimiter or _sniff(_head(data), count_names)
     if len(delimiter) != 1:
         raise ValueError('delimiter must be one character; " " stands for any run of spaces.')
     data = _without_padding(data, delimiter)
-    head = _head(data)
-    if delimiter == " ":
-        head = [re.sub(r"^([#%]+) ", r"\1\1", line) for line in head]  # the mark is not a cell
-    rows = [_cells(line, delimiter) for line in head]
+    rows = _rows_by_line(_head(data), delimiter)
     layout = find_layout(rows, count_names, header)
-    if not any(map(any, rows[layout.first_row :])):
+    if len(rows) < HEAD_ROWS and not any(map(any, rows[layout.first_row :])):
         raise ValueError("There are no events below the header.")
 
     odd_rows: dict[int, str] = {}
@@ -85,20 +82,49 @@ def read_delimited(
 
 
 def _head(data: bytes) -> list[str]:
-    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8")
-    return [line.rstrip("\n") for line in itertools.islice(lines, HEAD_ROWS)]
+    """The first lines, however many comments come among them."""
+    head, counted = [], 0
+    for line in io.TextIOWrapper(io.BytesIO(data), "utf-8", errors="replace"):
+        head.append(line.rstrip("\n"))
+        counted += bool(line.strip()) and not is_comment(line)
+        if counted == HEAD_ROWS:
+            break
+    return head
 
 
-def _sniff(head: list[str]) -> str:
+def _rows_by_line(head: list[str], delimiter: str) -> list[list[str]]:
+    """The cells of the row that starts on each line; none where a quoted cell runs on."""
+    if delimiter == " ":
+        head = [re.sub(r"^([#%]+) ", r"\1\t", line) for line in head]  # the mark is not a cell
+    rows: list[list[str]] = []
+    reader = csv.reader(head, delimiter=delimiter)
+    with contextlib.suppress(csv.Error):  # a huge cell ends the sample
+        for row in reader:
+            rows += [row, *[[]] * (reader.line_num - len(rows) - 1)]
+    return rows
+
+
+def _sniff(head: list[str], count_names: Callable[[list[str]], int]) -> str:
+    """The separator. Names and dates are full of spaces, so a space is one only if nothing is."""
     lines = [line for line in head if line.strip() and not is_comment(line)]
-    sample = "\n".join(lines[-_SNIFFED_LINES:] or head)[-_SNIFFED_CHARACTERS:]
-    dialect = clevercsv.Sniffer().sniff(sample.replace("\0", ""), _DELIMITERS)
-    if lines and not (dialect and dialect.delimiter):
+    # A line that names our columns has the separator, whatever the labels below it contain.
+    headers = [line for line in lines if _is_header(line, count_names)]
+    sample = "\n".join(headers[:1] or lines[-_SNIFFED_LINES:])[-_SNIFFED_CHARACTERS:]
+    # Only the separator is wanted, so quoted text and what could pass for a quote are hidden.
+    sample = re.sub(r'"[^"\n]*"|[^\w\s,;|.:"-]', "x", sample)
+    dialect = clevercsv.Sniffer().sniff(sample, _DELIMITERS)
+    if dialect is None:
         raise ValueError(
-            f"Cannot tell what separates the columns in {lines[0][:60]!r}. "
-            "Pass delimiter=, and check that each event has several columns."
+            f"Cannot tell what separates the columns in {lines[-1][:60]!r}. Pass delimiter=."
         )
-    return dialect.delimiter if lines else ","
+    return dialect.delimiter or " "
+
+
+def _is_header(line: str, count_names: Callable[[list[str]], int]) -> bool:
+    if re.search(r"\d", line):
+        return False
+    # A title such as "Calls from Ann to Bob" has two of our names among its words.
+    return count_names(re.split(r"[,;\t|]", line)) > 1 or count_names(line.split()) > 2
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -114,8 +140,10 @@ def _whole(data: bytes) -> pa.Array:
 def _without_padding(data: bytes, delimiter: str) -> bytes:
     """Remove spaces that only align the columns; Arrow has no option for them."""
     if delimiter != " ":
-        padded = f'{delimiter} "'.encode()
-        return data.replace(padded, f'{delimiter}"'.encode()) if b'"' in data else data
+        if b'"' not in data or f'{delimiter} "'.encode() not in data:
+            return data
+        padding = rf'(\x{ord(delimiter):02x}) +("[^"]*")|("[^"]*")'
+        return pc.replace_substring_regex(_whole(data), padding, r"\1\2\3")[0].as_py()
     text = _whole(data := data.replace(b"\t", b" "))
     if not data.startswith(b" ") and not matches(text, r" [ \r\n]|[\r\n] | $")[0]:
         return data
@@ -154,7 +182,9 @@ def _with_odd_rows(
 ) -> tuple[list[pa.ChunkedArray], np.ndarray]:
     """Put back the rows of unusual width, with blanks for the cells that they lack."""
     width = max(layout.width, len(layout.names or []))
-    columns = columns + [pa.chunked_array([pa.repeat("", len(numbers))])] * (width - len(columns))
+    columns = columns + [
+        pa.chunked_array([pa.repeat("", len(numbers))]) for _ in range(width - len(columns))
+    ]
     rows = {
         number: _cells(text, delimiter)
         for number, text in odd_rows.items()

@@ -47,7 +47,8 @@ class EdgeEvents(base.Events):
         gaps: `[(from, to), ...]`, periods with no recording.
         timezone: Zone of the local clock, such as "Europe/Paris". Naive datetimes are read in it.
         dayfirst: Whether 01/02/2024 is 1 February. Needed only if no date settles it.
-        time_format: A `strptime` format for dates that are not recognised.
+        time_format: A `strptime` format for dates that are not recognised, or "excel" for
+            the day numbers of spreadsheets.
         drop_missing: Leave out rows with no sender, receiver or time, instead of refusing them.
 
     Attributes:

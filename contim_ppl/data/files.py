@@ -22,7 +22,7 @@ import pyarrow.parquet
 from contim_ppl.data.base import check_size
 from contim_ppl.data.delimited import read_delimited
 from contim_ppl.data.messages import some
-from contim_ppl.data.table import HEAD_ROWS, Table, find_layout, table_of_grid
+from contim_ppl.data.table import HEAD_ROWS, Table, find_layout, has_time, table_of_grid
 
 MAX_BYTES = 4 * 2**30
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -42,9 +42,13 @@ def read_table(
 ) -> Table:
     """Read a path or an open file; its name gives the compression and the format."""
     data, suffix = _contents(source)
+    if not data:
+        raise ValueError("There are no events: it is empty.")
     if suffix in (".parquet", ".pq"):
         return _read_parquet(data)
-    if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+    if suffix in (".xls", ".ods"):
+        raise ValueError(f"{suffix} workbooks are not read. Save it as .xlsx or .csv.")
+    if suffix in (".xlsx", ".xlsm"):
         return _read_excel(data, count_names, header, sheet)
     data = data.encode() if isinstance(data, str) else _as_utf8(data, encoding)
     data = data.removeprefix(codecs.BOM_UTF8)
@@ -131,20 +135,35 @@ def _read_excel(
     data: bytes, count_names: Callable[[list[str]], int], header: bool | None, sheet: Any
 ) -> Table:
     try:
-        sheets = pd.read_excel(io.BytesIO(data), sheet, header=None, dtype=object, na_filter=False)
+        sheets = pd.read_excel(
+            io.BytesIO(data), sheet, header=None, dtype=object, engine="openpyxl", na_filter=False
+        )
     except ImportError as error:
-        raise ImportError(f'{error} For .xlsx files: pip install "contim-ppl[excel]"') from error
+        raise ImportError('Excel files need openpyxl: pip install "contim-ppl[excel]"') from error
     except (zipfile.BadZipFile, KeyError) as error:
         raise ValueError(f"It is not a whole workbook ({error}). Save it again.") from error
-    filled = {name: s for name, s in sheets.items() if s.size} if sheet is None else {sheet: sheets}
-    if len(filled) > 1:
-        raise ValueError(f"The workbook has the sheets {some(list(filled))}. Pick one with sheet=.")
-    grid = next(iter(filled.values()), pd.DataFrame()).map(_cell_text)
-    grid = grid.loc[:, (grid != "").any()]
+    grids = {
+        name: _grid_of(cells)
+        for name, cells in (sheets if sheet is None else {sheet: sheets}).items()
+    }
+    # A sheet of notes has no row that could be an event.
+    timed = [
+        name
+        for name, grid in grids.items()
+        if any(sum(map(bool, row)) > 1 and has_time(row) for row in grid[:HEAD_ROWS].to_numpy())
+    ]
+    if len(timed) > 1:
+        raise ValueError(f"The sheets {some(timed)} may all hold events. Pick one with sheet=.")
+    grid = grids[(timed or list(grids))[0]]
     layout = find_layout(grid[:HEAD_ROWS].to_numpy().tolist(), count_names, header)
     body = grid[layout.first_row :]
     columns = [pa.chunked_array([body[name].tolist()], pa.string()) for name in body]
     return table_of_grid(columns, layout.names, body.index.to_numpy() + 1, "row")
+
+
+def _grid_of(cells: pd.DataFrame) -> pd.DataFrame:
+    grid = cells.map(_cell_text)
+    return grid.loc[:, (grid != "").any()]
 
 
 def _cell_text(value: Any) -> str:
@@ -173,15 +192,5 @@ def _read_json(data: bytes) -> Table:
     if not records or not all(isinstance(record, dict) for record in records):
         raise ValueError("There are no events: each must be a JSON object with named fields.")
     names = list({name: None for record in records for name in record})
-
-    def column(position: int) -> list[Any]:
-        values = [record.get(names[position]) for record in records]
-        if any(isinstance(value, list | dict) for value in values):
-            raise ValueError(
-                f"The field {names[position]!r} holds lists or objects. "
-                "Write one record per event, with plain values."
-            )
-        return values
-
     numbering = ("record" if is_array else "line", np.array(numbers).__getitem__)
-    return Table(names, len(names), column, numbering)
+    return Table(names, len(names), lambda place: [r.get(names[place]) for r in records], numbering)

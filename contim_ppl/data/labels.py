@@ -12,10 +12,14 @@ import pyarrow.compute as pc
 from contim_ppl.data.columns import (
     all_match,
     as_column,
+    blocks,
     cast_or_none,
     is_text,
+    made_of,
+    map_blocks,
     matches,
     null_rows,
+    text_bytes,
     trimmed,
 )
 from contim_ppl.data.messages import RowError, some
@@ -70,7 +74,7 @@ def index_labels(*columns: pa.ChunkedArray) -> tuple[np.ndarray, list[np.ndarray
 def listed_labels(values: Any, name: str) -> pa.ChunkedArray:
     """Labels that the user lists, or 0 to n - 1 for a count n."""
     if values is None or isinstance(values, int | np.integer):
-        values = np.arange(values or 0)
+        return pa.chunked_array([np.arange(values or 0)])
     column = as_labels(values, name)
     if column.null_count:
         raise ValueError(str(RowError(f"{name} has no label in {{rows}}.", null_rows(column))))
@@ -138,17 +142,22 @@ def values_by_label(known: np.ndarray, values: Any, noun: str) -> np.ndarray:
 
 def _all_plain_digits(text: pa.ChunkedArray) -> bool:
     """A quick test for the commonest labels: digits with no leading zero."""
-    if not pc.all(pc.ascii_is_decimal(text)).as_py():
+    if text.null_count or not made_of(text, "0", "9"):
         return False
-    return all_match(text.filter(pc.less(text, "1")), "^0$")
+    for data, offsets in text_bytes(text):
+        lengths = np.diff(offsets)
+        if not lengths.all() or (lengths[data.take(offsets[:-1]) == ord("0")] > 1).any():
+            return False
+    return True
 
 
 def _composed(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Spell each accented letter one way; macOS stores the accent as a separate character."""
-    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+    """Spell one way what looks the same: accents as macOS stores them, and no-break spaces."""
+    if made_of(text, "\0", "\x7f"):
         return text
     encoded = text.dictionary_encode().combine_chunks()
-    names = [unicodedata.normalize("NFC", name) for name in encoded.dictionary.to_pylist()]
+    spaced = pc.replace_substring(encoded.dictionary, "\N{NO-BREAK SPACE}", " ")
+    names = [unicodedata.normalize("NFC", name) for name in spaced.to_pylist()]
     return pa.chunked_array([pa.array(names, pa.large_string()).take(encoded.indices)])
 
 
@@ -188,9 +197,10 @@ def _index_dense(
     columns: list[pa.ChunkedArray], low: int, high: int
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Index integers of a narrow range by table look-up, which is far quicker than hashing."""
-    offsets = [column.to_numpy() - low for column in columns]
     is_used = np.zeros(high - low + 1, bool)
-    for offset in offsets:
-        is_used[offset] = True
+    for column in columns:
+        for block in blocks(column):
+            is_used[block - low] = True
     rank = np.cumsum(is_used, dtype=np.int32) - np.int32(1)
-    return np.flatnonzero(is_used) + low, [rank[offset] for offset in offsets]
+    indices = [map_blocks(lambda block: rank.take(block - low), c, np.int32) for c in columns]
+    return np.flatnonzero(is_used) + low, indices

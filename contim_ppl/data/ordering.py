@@ -13,8 +13,8 @@ def sort_edges(
     if not directed:
         source, target = np.minimum(source, target), np.maximum(source, target)
     if (t[1:] < t[:-1]).any():
-        order = np.argsort(t)
-        source, target, t = source[order], target[order], t[order]
+        order, t = _sort_times(t)
+        source, target = source.take(order), target.take(order)
     is_tied = t[1:] == t[:-1]
     if not is_tied.any():
         return source, target, t
@@ -36,6 +36,22 @@ def sort_streams(
     # NumPy sorts the narrowest integers by radix.
     order = np.argsort(realization.astype(np.min_scalar_type(realization.max())), kind="stable")
     return stream[order], realization[order], t[order]
+
+
+def _sort_times(t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order of the times, and the times in it. `sort` is several times as fast as `argsort`."""
+    row_bits = len(t).bit_length()
+    low = t.min()
+    key = ((t - low) / (t.max() - low) * 2.0 ** (62 - row_bits)).astype(np.int64)
+    key <<= row_bits
+    key |= np.arange(len(t))
+    key.sort()
+    key &= 2**row_bits - 1
+    t = t.take(key)
+    if (t[1:] < t[:-1]).any():  # times too close for the key to tell apart
+        order = np.argsort(t, kind="stable")
+        return key.take(order), t.take(order)
+    return key, t
 
 
 def _sort_within(

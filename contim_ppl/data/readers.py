@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from contim_ppl.data.columns import as_column, is_text
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.files import read_table
-from contim_ppl.data.messages import RowError
+from contim_ppl.data.messages import RowError, warn
 from contim_ppl.data.roles import count_names, pick_columns
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.data.table import Table, table_of_frame
@@ -22,6 +22,7 @@ Column = str | int | None
 TimeColumn = Column | tuple[str | int, str | int]
 AnyEvents = TypeVar("AnyEvents")
 
+_SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
 _COMPACT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
@@ -143,7 +144,7 @@ def _from_table(
             keep_local_time=options.get("timezone") is None,
         )
         if options.get("unit") is None:
-            _check_not_compact_dates(time)
+            _check_not_dates(time)
         return build(time=time, **columns, **options)
     except RowError as error:
         if table.numbering is None:
@@ -152,14 +153,23 @@ def _from_table(
         raise ValueError(RowError(error.template, numbers(error.rows)).numbered(noun)) from None
 
 
-def _check_not_compact_dates(time: pa.ChunkedArray) -> None:
-    """Refuse integers like 20240131: as numbers, the next day would be 70 days later."""
-    if not pa.types.is_integer(time.type) or time.null_count == len(time):
+def _check_not_dates(time: pa.ChunkedArray) -> None:
+    """Point out numbers that look like dates.
+
+    Integers like 20240131 are refused: as numbers, the next day would come 70 days later.
+    """
+    if time.type not in (pa.int64(), pa.float64()) or time.null_count == len(time):
         return
-    low, high = (str(bound.as_py()) for bound in pc.min_max(time).values())
+    first, last = (bound.as_py() for bound in pc.min_max(time).values())
+    if _SPREADSHEET_DAYS[0] <= first and last <= _SPREADSHEET_DAYS[1]:
+        warn(
+            f"Times like {first} were read as plain numbers. If they are a spreadsheet's dates, "
+            'pass time_format="excel"; otherwise state their unit=.'
+        )
+    low, high = (str(bound).removesuffix(".0") for bound in (first, last))
     layout = _COMPACT_DATES.get(len(low))
-    if layout and len(high) == len(low) and low >= "19" and high < "21":
-        probe = time.drop_null()[:1_000].cast(pa.string()).to_pandas()
+    if layout and low.isdigit() and len(high) == len(low) and low >= "19" and high < "21":
+        probe = time.drop_null()[:1_000].cast(pa.int64(), safe=False).cast(pa.string()).to_pandas()
         if pd.to_datetime(probe, format=layout, errors="coerce").notna().all():
             raise ValueError(
                 f"Times like {low} may be dates or numbers. For dates pass "

@@ -91,7 +91,9 @@ def encode_presence(
 
 def encode_gaps(gaps: Any, timeline: Timeline) -> np.ndarray:
     """Sorted, disjoint periods with no recording, of shape (G, 2)."""
-    periods = _encode_periods([] if gaps is None else gaps, timeline, "gaps")
+    if gaps is None:
+        return np.empty((0, 2))
+    periods = _encode_periods(gaps, timeline, "gaps")
     if not np.isfinite(periods).all():
         raise ValueError("A gap needs both its ends. To cut the window short, use start= or end=.")
     merged: list[list[float]] = []
@@ -137,6 +139,11 @@ def silences(events: "EdgeEvents") -> tuple[np.ndarray, np.ndarray]:
 
 def warn_of_silence(events: "EdgeEvents") -> None:
     """Warn of silences that look like periods with no recording."""
+    # A silence is also one among every hundredth event, which rules most data out cheaply.
+    thinned = np.r_[events.t_start, events.t[events.num_history :: _FEWEST_TIMES], events.t_end]
+    recorded = events.t_end - events.t_start - np.diff(events.t_gaps).sum()
+    if np.diff(thinned).max() <= _SUSPECT_SHARE * recorded:
+        return
     marks, lengths = silences(events)
     suspects = np.flatnonzero(lengths > _SUSPECT_SHARE * lengths.sum())
     if not len(suspects) or np.count_nonzero(lengths) < _FEWEST_TIMES:

@@ -182,6 +182,8 @@ class EventStreams(base.Events):
         Streams and realizations are numbered from 0. Each window starts at time 0, and ends at
         `end` (one time or one per realization), or else at its last event.
         """
+        if not len(timestamps) or not all(map(np.iterable, timestamps)):
+            raise ValueError("There are no events in tick's format: one array of times per stream.")
         is_nested = any(len(item) and np.ndim(item[0]) for item in timestamps)
         runs = timestamps if is_nested else [timestamps]
         if len({len(run) for run in runs}) > 1:
@@ -227,6 +229,11 @@ class EventStreams(base.Events):
         gaps = events.t_gaps[(high > events.t_start) & (low < events.t_end)]
         bounds = np.concatenate([[events.t_start], gaps.ravel(), [events.t_end]])
         t_start, t_end = np.clip(bounds, events.t_start, events.t_end).reshape(-1, 2).T
+        # A gap that reaches an end of the window leaves a stretch with no length and no events.
+        is_kept = (t_end > t_start) | np.isin(t_end, t[~is_history])
+        if not is_kept.any():
+            raise ValueError("Nothing was recorded in this window. Take one outside the gaps.")
+        t_start, t_end = t_start[is_kept], t_end[is_kept]
         return cls.from_fields(
             timeline=events.timeline,
             streams=events.nodes[events.can_send],

@@ -11,13 +11,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from contim_ppl.data.columns import matches
+from contim_ppl.data.columns import made_of, matches
 from contim_ppl.data.messages import RowError, warn
 
-HEAD_ROWS = 500  # the table must start within this many rows
+HEAD_ROWS = 60  # the table must start within this many rows, comments aside
 COMMENT_MARKS = ("#", "%")
 CLOCK = r"^\s*\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?(Z|[-+][\d:]+)?\s*$"
 DATE = r"^\s*(\d{1,4}[/.-]\w{1,3}[/.-]\d{1,4}|\d{1,2} \w+ \d{4}|\w+ \d{1,2}, \d{4})\s*$"
+_COMMENT = r"^\s*[#%]+(\s|[-=*!]|$)"
+_LONGEST_TIME = 40
 _TIME_LIKE = re.compile(r"[-+]?[.,]?\d[\d.,eE+\s-]*$|.*\d(:\d\d|[/. -]\w+,?[/. -]\d)")
 
 
@@ -87,7 +89,7 @@ def find_layout(
     rows = {number: row for number, row in enumerate(head) if any(row)}
     if not rows:
         raise ValueError("There are no events: it is empty.")
-    timed = {number for number, row in rows.items() if any(map(_TIME_LIKE.match, row))}
+    timed = {number for number, row in rows.items() if has_time(row)}
     plain = {number: row for number, row in rows.items() if not is_comment(row[0])} or rows
     widths = Counter(len(plain[number]) for number in sorted(timed & plain.keys(), reverse=True))
     width = (widths or Counter(map(len, plain.values()))).most_common(1)[0][0]
@@ -117,9 +119,14 @@ def find_layout(
     return Layout(None if above is None else _uncommented(rows[above]), first_row, width)
 
 
-def is_comment(first_cell: str) -> bool:
+def has_time(row: list[str]) -> bool:
+    """Whether some cell could be a time."""
+    return any(_TIME_LIKE.match(cell[:_LONGEST_TIME]) for cell in row)
+
+
+def is_comment(text: str) -> bool:
     """Whether a line that starts so is a comment; "#general" is a label."""
-    return first_cell.startswith(COMMENT_MARKS) and not first_cell[1:2].isalnum()
+    return bool(re.match(_COMMENT, text))
 
 
 def table_of_grid(
@@ -140,6 +147,13 @@ def table_of_grid(
         columns = columns[:-1]
     if delimiter == " " and len(columns) != len(names or []):
         columns = _rejoin_dates(columns)
+    if (
+        names
+        and delimiter in (" ", "\t")
+        and len(columns) == len(names) + 1
+        and _counts(columns[0])
+    ):
+        names = ["", *names]  # R's write.table gives its row numbers no name
     if names and len(columns) > len(names):
         extra = np.any([matches(column, r"\S") for column in columns[len(names) :]], axis=0)
         raise too_many_cells(numbers[extra], noun, len(names))
@@ -170,7 +184,7 @@ def joined(*columns: pa.ChunkedArray) -> pa.ChunkedArray:
 def _uncommented(row: list[str]) -> list[str]:
     if not row[0].startswith(COMMENT_MARKS):
         return row
-    return [row[0].lstrip("#% ") or row[0], *row[1:]]
+    return [row[0].lstrip("#% \t") or row[0], *row[1:]]
 
 
 def _check_not_numbered_header(rows: list[list[str]]) -> None:
@@ -183,18 +197,26 @@ def _check_not_numbered_header(rows: list[list[str]]) -> None:
         )
 
 
+def _counts(column: pa.ChunkedArray) -> bool:
+    """Whether the column runs 1, 2, 3 and so on."""
+    first = column[:HEAD_ROWS].to_pylist()
+    return len(first) > 2 and first == [str(number + 1) for number in range(len(first))]
+
+
 def _is_blank(column: pa.ChunkedArray) -> bool:
     return not matches(column[:HEAD_ROWS], r"\S").any() and not matches(column, r"\S").any()
 
 
 def _empty_or_comment(columns: list[pa.ChunkedArray], numbers: np.ndarray, noun: str) -> np.ndarray:
     is_skipped = np.zeros(len(numbers), bool)
-    # Space, "#" and "%" sort before "&", so one quick comparison finds the few rows to examine.
+    # Space, "#" and "%" sort before "&", so quick comparisons find the few rows to examine.
+    if made_of(columns[0], "&", "~") and pc.min(pc.binary_length(columns[0])).as_py():
+        return is_skipped
     rows = np.flatnonzero(pc.less(columns[0], "&").fill_null(True).to_numpy())
     if not len(rows):
         return is_skipped
     cells = [column.take(rows) for column in columns]
-    is_comment_row = matches(cells[0], r"^\s*[#%]([^\pL\pN]|$)")
+    is_comment_row = matches(cells[0], _COMMENT)
     is_skipped[rows] = is_comment_row | ~np.any([matches(cell, r"\S") for cell in cells], axis=0)
     marked = rows[matches(cells[0], r"^#") & ~is_comment_row]
     if 0 < len(marked) < len(numbers) / 2:

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import json
 import math
+import re
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from contim_ppl.data.columns import map_blocks
 from contim_ppl.data.messages import RowError, some
 from contim_ppl.data.times import as_times
 
@@ -29,6 +31,12 @@ _UNITS = {
     "weeks": (7 * _DAY * 10**9, "w week"),
     "months": (2_629_800 * 10**9, "month"),
     "years": (31_557_600 * 10**9, "y yr year"),
+}
+_UNIT_NAMES = {name: name for name in _UNITS} | {
+    spelling + plural: name
+    for name, (_, spellings) in _UNITS.items()
+    for spelling in spellings.split()
+    for plural in ("", "s")
 }
 _KIND_WORDS = {"number": "numbers", "datetime": "dates", "timedelta": "durations"}
 
@@ -91,27 +99,10 @@ class Timeline:
 
         Naive datetimes are read on the wall clock of the timeline's zone.
         """
-        is_scalar = isinstance(times, str) or not np.iterable(times)
-        if is_scalar or getattr(times, "ndim", 1) != 1:
-            array = np.asarray(times, dtype=None if hasattr(times, "dtype") else object)
-            return self.encode(array.ravel()).reshape(array.shape)[()]
-        column = as_times(times)
-        if not len(column):
-            return np.empty(0)
-        if column.null_count:
-            raise ValueError("A time is missing (NaN, NaT, None or blank). Give every time.")
-        if _kind_of(column) != self.kind:
-            raise ValueError(
-                f"These events' times are {_KIND_WORDS[self.kind]}, such as {self.decode(0.0)}, "
-                f"but {column[0]} is not. Give times as {_KIND_WORDS[self.kind]}."
-            )
-        if self.kind == "number":
-            return (column.to_numpy() - self.origin).astype(np.float64, copy=False)
-        ticks = self._on_this_clock(column).cast(pa.int64()).to_numpy()
-        # Seconds and their fraction apart, so that an instant is the same float at any precision.
-        per_second = _TICKS_PER_SECOND[column.type.unit]
-        seconds = ticks // per_second
-        return (seconds - self.origin + (ticks - seconds * per_second) / per_second) / _DAY
+        if isinstance(times, pa.ChunkedArray | pd.Index | pd.Series):
+            return self._encode_column(as_times(times))
+        array = np.asarray(times, dtype=None if hasattr(times, "dtype") else object)
+        return self._encode_column(as_times(array.ravel())).reshape(array.shape)[()]
 
     def decode(self, t: Any) -> Any:
         """The user's times at finite model times.
@@ -141,19 +132,24 @@ class Timeline:
         """A length of time in model units: from a number, a timedelta or text like "1 day"."""
         if not isinstance(length, str | datetime.timedelta | np.timedelta64):
             return float(length)
-        number, _, word = str(length).partition(" ")
-        if isinstance(length, str) and number.replace(".", "", 1).isdigit() and not word:
-            return float(length)
+        words = (
+            re.fullmatch(r"\s*([\d.]+)\s*([^\W\d]*)\s*", length)
+            if isinstance(length, str)
+            else None
+        )
+        if words and not words[2]:
+            return float(words[1])
         if self.unit is None:
             raise ValueError(
                 f"{length!r} cannot be measured in times of unknown unit. Give a number, "
                 'or state the unit when you build the events, such as unit="s".'
             )
+        if words and words[2].lower() in _UNIT_NAMES:
+            return float(words[1]) * _UNITS[_UNIT_NAMES[words[2].lower()]][0] / _UNITS[self.unit][0]
         try:
-            nanoseconds = float(number) * _UNITS[_standard_unit(word) or ""][0]
+            return pd.Timedelta(length).as_unit("ns").value / _UNITS[self.unit][0]
         except ValueError:
-            nanoseconds = pd.Timedelta(length) / pd.Timedelta(1, "s") * 1e9
-        return nanoseconds / _UNITS[self.unit][0]
+            raise ValueError(f'{length!r} is not a length of time like "1 day".') from None
 
     def wall_clock(self, t: Any) -> Any:
         """Local wall-clock time in model units, counted from a Monday 00:00.
@@ -213,6 +209,28 @@ class Timeline:
         """Rebuild a timeline from `to_json`."""
         return cls(**json.loads(text))
 
+    def _encode_column(self, column: pa.ChunkedArray) -> np.ndarray:
+        if not len(column):
+            return np.empty(0)
+        if column.null_count:
+            raise ValueError("A time is missing (NaN, NaT, None or blank). Give every time.")
+        if _kind_of(column) != self.kind:
+            raise ValueError(
+                f"These events' times are {_KIND_WORDS[self.kind]}, such as {self.decode(0.0)}, "
+                f"but {column[0]} is not. Give times as {_KIND_WORDS[self.kind]}."
+            )
+        if self.kind == "number":
+            return map_blocks(lambda numbers: numbers - self.origin, column, np.float64)
+        column = self._on_this_clock(column)
+        per_second = _TICKS_PER_SECOND[column.type.unit]
+
+        def to_days(ticks: np.ndarray) -> np.ndarray:
+            # Seconds and their fraction apart, so an instant is the same float at any precision.
+            seconds = ticks // per_second
+            return (seconds - self.origin + (ticks - seconds * per_second) / per_second) / _DAY
+
+        return map_blocks(to_days, column.cast(pa.int64()), np.float64)
+
     def _ticks(self, t: np.ndarray) -> np.ndarray:
         seconds = t * _DAY
         whole = np.floor(seconds)
@@ -252,10 +270,8 @@ def _kind_of(column: pa.ChunkedArray) -> str:
 def _standard_unit(unit: str | None) -> str | None:
     if unit is None:
         return None
-    word = str(unit).strip().lower()
-    for name, (_, spellings) in _UNITS.items():
-        if word == name or word.removesuffix("s") in spellings.split():
-            return name
+    if name := _UNIT_NAMES.get(str(unit).strip().lower()):
+        return name
     raise ValueError(f"Unknown unit {unit!r}. Use one of {', '.join(_UNITS)}, or leave it out.")
 
 

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from contim_ppl.data.columns import all_match, as_column, cast_or_none, is_text, matches, trimmed
-from contim_ppl.data.dates import parse_dates, refuse_unreadable
+from contim_ppl.data.dates import ISO_DATES, in_written_zone, parse_dates, refuse_unreadable
 
+_NUMBERS = (pa.int64(), pa.float64())
 _NO_TIME = pa.array(["na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"])
 _NUMBER_LIKE = r"^[-+]?[\d.,' \x{a0}\x{202f}]*\d[.,]?([eE][-+]?\d+)?$"
 _DOTTED_DATE = r"^(\d{1,2}\.\d{1,2}\.\d{2,4}|\d{4}\.\d{1,2}\.\d{1,2})$"
@@ -32,17 +33,21 @@ def as_times(
     Args:
         values: The times.
         dayfirst: Whether 01/02/2024 is 1 February; by default the whole column decides.
-        time_format: A `strptime` format for every value.
+        time_format: A `strptime` format for every value, or "excel" for spreadsheet day numbers.
         decimal: "." or ","; by default the whole column decides.
         keep_local_time: Give dates written with UTC offsets a zone that has those offsets.
     """
     column = as_column(values, "time")
-    if time_format and pa.types.is_integer(column.type):
-        column = column.cast(pa.string())
-    if is_text(column) and not time_format and not decimal:
-        column = _plain_numbers(column)
+    if time_format == "excel":
+        return _from_spreadsheet_days(as_times(column, decimal=decimal))
+    if time_format and (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+        column = column.cast(pa.int64()).cast(pa.string())
     if is_text(column):
-        column = _from_text(column, dayfirst, time_format, decimal, keep_local_time)
+        text = column
+        clean = None if time_format or decimal else cast_or_none(text, *_NUMBERS, *ISO_DATES)
+        column = _from_text(text, dayfirst, time_format, decimal) if clean is None else clean
+        if keep_local_time and getattr(column.type, "tz", None):
+            column = in_written_zone(column, trimmed(text))
     kind = column.type
     if pa.types.is_integer(kind):
         return column.cast(pa.int64())
@@ -66,18 +71,8 @@ def check_decimal_mark(text: pa.ChunkedArray, mark: str) -> None:
         )
 
 
-def _plain_numbers(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The column as numbers if every value is one, else as it is."""
-    numbers = cast_or_none(text, pa.int64(), pa.float64())
-    return text if numbers is None else numbers
-
-
 def _from_text(
-    text: pa.ChunkedArray,
-    dayfirst: bool | None,
-    time_format: str | None,
-    decimal: str | None,
-    keep_local_time: bool,
+    text: pa.ChunkedArray, dayfirst: bool | None, time_format: str | None, decimal: str | None
 ) -> pa.ChunkedArray:
     text = trimmed(text)
     if (pc.min(pc.binary_length(text)).as_py() or 0) <= 4:
@@ -93,13 +88,13 @@ def _from_text(
             is_read = durations.notna().to_numpy() & matches(text, _DURATION)
             refuse_unreadable(text, is_read, "a duration like the others")
             return as_column(durations, "time")
-    return parse_dates(text, dayfirst, time_format, keep_local_time)
+    return parse_dates(text, dayfirst, time_format)
 
 
 def _parse_numbers(text: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:
     if decimal not in (None, *_GROUPING):
         raise ValueError(f'decimal must be "." or ",", not {decimal!r}.')
-    if decimal != "," and not is_text(numbers := _plain_numbers(text)):
+    if decimal != "," and (numbers := cast_or_none(text, *_NUMBERS)) is not None:
         return numbers
     if decimal is None:
         check_decimal_mark(text, ",")
@@ -107,7 +102,14 @@ def _parse_numbers(text: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArra
     mark = max(fits, key=lambda mark: np.count_nonzero(fits[mark]))
     refuse_unreadable(text, fits[mark], "a number like the others")
     bare = pc.replace_substring_regex(text, rf"^\+|{_GROUPING[mark]}", "")
-    return _plain_numbers(pc.replace_substring(bare, ",", "."))
+    return cast_or_none(pc.replace_substring(bare, ",", "."), *_NUMBERS)
+
+
+def _from_spreadsheet_days(days: pa.ChunkedArray) -> pa.ChunkedArray:
+    if days.type not in _NUMBERS:
+        return days
+    dates = pd.to_datetime(days.to_pandas(), unit="D", origin="1899-12-30")
+    return as_column(dates.dt.round("ms"), "time")  # spreadsheets keep no more
 
 
 def _number_pattern(mark: str) -> str:
