@@ -1,0 +1,84 @@
+"""Array helpers for formulas that run on NumPy in the samplers and on JAX under `log_prob`."""
+
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+
+Array = Any  # a NumPy or JAX array
+
+
+def namespace(*arrays: Any) -> Any:
+    """`jax.numpy` if any argument is a JAX array or tracer, else `numpy`."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def sigmoid(x: Array) -> Array:
+    """The logistic function, accurate in both tails."""
+    if isinstance(x, jax.Array):
+        return jax.nn.sigmoid(x)
+    return 1 / (1 + np.exp(-np.maximum(x, -700)))
+
+
+def take(table: Array, index: Array) -> Array:
+    """Rows of a table; several times faster than fancy indexing in NumPy."""
+    return namespace(table, index).take(table, index, axis=0)
+
+
+def product(*arrays: Array) -> Array:
+    """The product of those arguments that are not None; None if all are."""
+    result = None
+    for array in arrays:
+        if array is not None:
+            result = array if result is None else result * array
+    return result
+
+
+def sum_to(array: Array, shape: tuple[int, ...], leading: int = 0) -> Array:
+    """Undo broadcasting from `shape` by summing, leaving the first `leading` axes alone."""
+    extra = array.ndim - leading - len(shape)
+    spread = [leading + extra + axis for axis, size in enumerate(shape) if size == 1]
+    summed = array.sum((*range(leading, leading + extra), *spread))
+    return summed.reshape(array.shape[:leading] + shape)
+
+
+def bucket(size: int) -> int:
+    """A padded size that similar sizes share, so that they share compiled code too."""
+    power = 1 << max(size - 1, 0).bit_length()
+    step = power if power <= 4096 else power // 8
+    return -(-size // step) * step
+
+
+def padded(array: Array, size: int) -> Array:
+    """The array with zero rows appended up to `size`."""
+    xp = namespace(array)
+    if len(array) == size:
+        return array
+    return xp.concatenate([array, xp.zeros((size - len(array), *array.shape[1:]), array.dtype)])
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """All of `arange(start, start + length)`, end to end."""
+    return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+
+
+class Grouping:
+    """Sums rows into `size` groups by a fixed index."""
+
+    def __init__(self, index: np.ndarray, size: int) -> None:
+        self.index, self.size = index, size
+
+    @cached_property
+    def _matrix(self) -> sparse.csc_array:
+        rows = len(self.index)
+        parts = np.ones(rows), self.index, np.arange(rows + 1, dtype=np.int32)
+        return sparse.csc_array(parts, shape=(self.size, rows))
+
+    def sum(self, values: Array) -> Array:
+        """Shape (rows,) or (rows, K) to (size,) or (size, K)."""
+        if isinstance(values, jax.Array):
+            return jax.ops.segment_sum(values, self.index, self.size)
+        return self._matrix @ values

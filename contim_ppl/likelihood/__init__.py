@@ -1,0 +1,1 @@
+"""The likelihood: one pass over the events for rates and counts, and exact exposures."""

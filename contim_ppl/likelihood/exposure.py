@@ -1,0 +1,140 @@
+"""The integral of the rate over all pairs at risk, and each factor's exposure to it."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from contim_ppl.arrays import Array
+from contim_ppl.clocks import Clock
+from contim_ppl.likelihood.event_pass import heights
+from contim_ppl.likelihood.overlap import LagOverlap, Recording, TimeOverlap
+from contim_ppl.likelihood.pairs import ListedPairs, OpenPairs, PairsBySender
+from contim_ppl.relations import Edges, End, Relation
+from contim_ppl.risk import RiskSet
+from contim_ppl.terms import Factors, TermSpec
+
+_MOST_BY_EPOCH = 100_000_000  # triggers or nodes, times epochs, times cells
+
+
+class TermExposure(NamedTuple):
+    """A term's rows: the pairs they stand for, and their time in each cell, shape (rows, cells).
+
+    An undirected pair's rate is the mean over its two ways round, so `share` is then ½.
+    """
+
+    spec: TermSpec
+    pairs: ListedPairs | OpenPairs | PairsBySender
+    time: Array
+    share: float
+
+    def of_cells(self, factors: Factors, weights: Array = None) -> Array:
+        """The exposure of scale × curve, shape (K, cells). `weights` overrides the rows' own."""
+        weights = self.pairs.weights(factors) if weights is None else weights
+        envelope = self.spec.clock.envelope if self.spec.clock else 1.0
+        return (weights.T @ self.time) * (envelope * self.share)
+
+    def load(self, factors: Factors) -> Array:
+        """Each row's integral of scale × curve, shape (rows, K)."""
+        return self.time @ (heights(self.spec, factors).T * self.share)
+
+    def expected(self, factors: Factors, weights: Array = None) -> Array:
+        """Each component's expected number of events, shape (K,)."""
+        cells = self.of_cells(factors, weights)
+        return factors.scale * (cells if factors.curve is None else cells * factors.curve).sum(1)
+
+
+class Exposures:
+    """The rows of some terms over a window. Terms with the same triggers share an overlap."""
+
+    def __init__(
+        self, specs: Sequence[TermSpec], risk: RiskSet, rhythm_clock: Clock | None = None
+    ) -> None:
+        self.specs, self.risk, self._rhythm_clock = tuple(specs), risk, rhythm_clock
+        self._share = 1.0 if risk.events.directed else 0.5
+        self._overlaps: dict[Hashable, LagOverlap | TimeOverlap] = {}
+        self._keys: dict[Hashable, np.ndarray] = {}
+        rows = [self._rows(spec) for spec in specs]
+        self._names, self._pairs = [row[0] for row in rows], [row[1] for row in rows]
+
+    def under(self, rhythm: Array = None) -> list[TermExposure]:
+        """Each term's exposure under a rhythm."""
+        times = {name: overlap.at(rhythm) for name, overlap in self._overlaps.items()}
+        terms = zip(self.specs, self._pairs, self._names, strict=True)
+        return [TermExposure(spec, pairs, times[name], self._share) for spec, pairs, name in terms]
+
+    def of_rhythm(
+        self, rhythm: np.ndarray, factors: Sequence[Factors], weights: Sequence[np.ndarray]
+    ) -> np.ndarray:
+        """The exposure of the rhythm's cells, given each term's factors and rows' weights."""
+        exposure = np.zeros(len(rhythm))
+        for name, overlap in self._overlaps.items():
+            terms = [index for index, own in enumerate(self._names) if own == name]
+            stacked = np.vstack([heights(self.specs[index], factors[index]) for index in terms])
+            exposure += overlap.pull(rhythm, np.hstack([weights[i] for i in terms]), stacked)
+        return np.maximum(exposure * self._share, 0)
+
+    @cached_property
+    def _recording(self) -> Recording:
+        return Recording.of(self.risk, self._rhythm_clock)
+
+    def _rows(self, spec: TermSpec) -> tuple[Hashable, ListedPairs | OpenPairs | PairsBySender]:
+        relation, risk, size = spec.relation, self.risk, self.risk.events.num_nodes
+        if relation is None:
+            if spec.clock not in self._overlaps:
+                self._overlaps[spec.clock] = TimeOverlap(risk, spec.clock, self._rhythm_clock)
+            return spec.clock, OpenPairs(spec, risk, None)
+
+        by_epoch = bool(relation.free) and not spec.partners
+        # In a bipartite network, a node cannot turn up at the end opposite to its own.
+        is_void = risk.events.bipartite and relation.trigger != relation.target
+        by_sender, by_label = relation.by_sender, spec.labelled
+        name = spec.clock, relation.trigger, by_epoch and risk.changes, is_void, by_sender, by_label
+        if name not in self._overlaps:
+            self._add_overlap(name, spec, relation, by_epoch, is_void)
+        if by_sender:
+            return name, PairsBySender(spec, risk)
+        if by_epoch:
+            return name, OpenPairs(spec, risk, relation.target[0] if relation.target else None)
+        key = self._keys[name]
+        nodes = (key,) if relation.free else np.divmod(key, size)
+        ends = {end: n.astype(np.int32) for end, n in zip(relation.target, nodes, strict=True)}
+        return name, ListedPairs(spec, size, ends)
+
+    def _add_overlap(
+        self, name: Hashable, spec: TermSpec, relation: Relation, by_epoch: bool, is_void: bool
+    ) -> None:
+        assert spec.clock is not None
+        risk, events = self.risk, self.risk.events
+        triggers = Edges.of(events).as_triggers(events.directed)
+        ends: tuple[End, ...] = ("sender",) if relation.by_sender else relation.trigger
+        row = keys = triggers.key(ends, events.num_nodes)
+        if spec.labelled:
+            row = np.arange(len(keys))
+        elif len(ends) == 2:
+            keys, row = np.unique(keys, return_inverse=True)
+        else:
+            keys = np.arange(events.num_nodes if ends else 1)
+        spans = np.column_stack([triggers.t, *np.full((2, len(row)), [[-np.inf], [np.inf]])])
+        for end in relation.trigger if risk.changes else ():
+            node = getattr(triggers, end)
+            spans[:, 1] = np.maximum(spans[:, 1], risk.join[node])
+            spans[:, 2] = np.minimum(spans[:, 2], risk.leave[node])
+        epochs = len(risk.epochs) - 1 if by_epoch else 1
+        if epochs > 1:
+            if max(len(row), len(keys)) * epochs * spec.clock.size > _MOST_BY_EPOCH:
+                raise ValueError(
+                    f"Term {spec.name!r} spreads over all partners, who join or leave at "
+                    f"{epochs:,} different times: too many for this many events. Round those "
+                    "times, or give the term partners=[cp.partners.anyone()]."
+                )
+            row = (row[:, None] * epochs + np.arange(epochs)).ravel()
+            spans = np.repeat(spans, epochs, axis=0)
+            spans[:, 1] = np.maximum(spans[:, 1], np.tile(risk.epochs[:-1], len(triggers.t)))
+            spans[:, 2] = np.minimum(spans[:, 2], np.tile(risk.epochs[1:], len(triggers.t)))
+        order = np.argsort(row, kind="stable")[: 0 if is_void else None]
+        self._keys[name] = keys
+        self._overlaps[name] = LagOverlap(
+            self._recording, spec.clock, row[order], spans[order], len(keys) * epochs
+        )

@@ -1,0 +1,105 @@
+"""What the pass needs to know about each event, worked out once."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from contim_ppl import partners
+from contim_ppl.clocks import Clock
+from contim_ppl.relations import Edges, End, Relation, Triggers
+from contim_ppl.risk import RiskSet
+from contim_ppl.terms import TermSpec
+
+
+class TermLayout(NamedTuple):
+    """A term's components, and the table columns it reads (None for one it does without).
+
+    It holds nothing of the data, so that similar fits share compiled code.
+    """
+
+    components: int
+    lag_counts: int | None
+    cell: int | None
+    shares: int | None
+    groups: int | None
+
+
+class Tables:
+    """Builds the columns that some terms need, each once, for any points."""
+
+    def __init__(self, specs: Sequence[TermSpec], risk: RiskSet) -> None:
+        self.risk, self.events = risk, risk.events
+        self._recipes: list[tuple[Any, ...]] = []
+        self._indices: dict[Hashable, Triggers] = {}
+        self.layout = tuple(self._lay_out(spec) for spec in specs)
+
+    def columns(self, points: Edges, rows: int) -> list[list[np.ndarray]]:
+        """The columns padded to `rows`, for the points as they are and, if undirected, flipped."""
+        ways = [points] if self.events.directed else [points, points.flipped()]
+        return [
+            [build(way, rows, *arguments) for build, *arguments in self._recipes] for way in ways
+        ]
+
+    def _lay_out(self, spec: TermSpec) -> TermLayout:
+        relation, clock = spec.relation, spec.clock
+        return TermLayout(
+            spec.components,
+            self._column(self._lag_counts, relation, clock, spec.components * relation.by_sender)
+            if relation
+            else None,
+            self._column(self._cell, clock) if clock and not relation else None,
+            self._column(self._shares, relation.free[0], spec.partners)
+            if relation and spec.partners
+            else None,
+            self._column(self._groups, spec.groups) if spec.groups else None,
+        )
+
+    def _column(self, *recipe: Any) -> int:
+        if recipe not in self._recipes:
+            self._recipes.append(recipe)
+        return self._recipes.index(recipe)
+
+    def _lag_counts(
+        self, points: Edges, rows: int, relation: Relation, clock: Clock, senders: int
+    ) -> np.ndarray:
+        """Possible parents in each lag cell: shape (rows, cells), or (rows, senders, cells)."""
+        indices = [self._index(relation, k) for k in (range(senders) if senders else [None])]
+        # The type rests on all triggers, so that every shard of the points agrees on it.
+        most = max(index.most_within(np.diff(clock.edges).max()) for index in indices)
+        counts = np.zeros((rows, len(indices), clock.size), np.min_scalar_type(max(most, 256)))
+        key = points.key(relation.target, self.events.num_nodes)
+        for k, index in enumerate(indices):
+            for runs in index.runs(key, points.t, clock):
+                counts[runs.query, k, runs.cell] = runs.stop - runs.first
+        return counts if senders else counts[:, 0]
+
+    def _index(self, relation: Relation, sender: int | None) -> Triggers:
+        if (name := (relation.trigger, sender)) not in self._indices:
+            edges = Edges.of(self.events).as_triggers(self.events.directed)
+            edges = edges if sender is None else edges.at(edges.sender == sender)
+            key = edges.key(relation.trigger, self.events.num_nodes)
+            self._indices[name] = Triggers(key, edges.t)
+        return self._indices[name]
+
+    def _cell(self, points: Edges, rows: int, clock: Clock) -> np.ndarray:
+        return np.resize(clock.cell_at(points.t, self.events.timeline), rows)
+
+    def _groups(self, points: Edges, rows: int, groups: tuple[int, ...]) -> np.ndarray:
+        group = np.array(groups, np.int32)
+        return np.resize(group[points.sender] * (group.max() + 1) + group[points.receiver], rows)
+
+    def _shares(
+        self, points: Edges, rows: int, end: End, rules: tuple[partners.Partners, ...]
+    ) -> np.ndarray:
+        shares = np.zeros((rows, len(rules)))
+        for k, rule in enumerate(rules):
+            shares[: len(points.t), k] = partners.shares(
+                rule, self._contacts, self.risk, end, points
+            )
+        return shares
+
+    @cached_property
+    def _contacts(self) -> partners.ContactIndex:
+        return partners.ContactIndex(Edges.of(self.events), self.events.num_nodes)

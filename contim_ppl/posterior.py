@@ -1,0 +1,114 @@
+"""What a fit holds, by whatever method it was made, and the rate that it predicts."""
+
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from contim_ppl.alignment import Family
+from contim_ppl.arviz_compat import to_arviz
+from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.data.streams import EventStreams
+from contim_ppl.prediction import Prediction
+from contim_ppl.rate import Rate
+from contim_ppl.relations import Edges
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """A posterior, with all that is needed to predict from it.
+
+    Attributes:
+        model: The program's name.
+        method: "vi", "gibbs", or what the draws were converted from.
+        events: The training events.
+        sites: Draws of the program's continuous and deterministic sites.
+        derived: Draws of the rate curves, kernels, shares and branching ratio.
+        rates: Up to 256 of the draws as numbers for the terms' factors, for prediction.
+        mean_rate: Under `vi`, the factors' means, whose product is the posterior-mean rate.
+        families: Which components are interchangeable.
+        converged: Whether the ELBO settled, or the chains agree.
+        elbo: Under `vi`, the ELBO after each sweep.
+        labels: For a clustered model, each training event's label probabilities, shape (events, K).
+    """
+
+    model: str
+    method: str
+    events: EdgeEvents | EventStreams
+    sites: xr.Dataset
+    derived: xr.Dataset
+    rates: Rate
+    mean_rate: Rate | None
+    families: tuple[Family, ...]
+    converged: bool
+    elbo: np.ndarray | None = None
+    labels: np.ndarray | None = None
+
+    @cached_property
+    def posterior(self) -> xr.Dataset:
+        """The sites and the derived variables together. A site keeps a name that both have."""
+        derived = self.derived.drop_vars(list(self.sites.data_vars), errors="ignore")
+        clashing = [
+            dim
+            for dim in derived.dims
+            if dim in self.sites.variables and not derived[dim].equals(self.sites[dim])
+        ]
+        return self.sites.merge(
+            derived.rename({dim: f"rate_{dim}" for dim in clashing}), join="exact"
+        )
+
+    @cached_property
+    def idata(self) -> Any:
+        """The posterior for ArviZ: an `InferenceData` in ArviZ 0.x and a `DataTree` in 1.x."""
+        return to_arviz(xr.DataTree.from_dict({"posterior": self.posterior}))
+
+    @property
+    def num_rates(self) -> int:
+        """How many draws `rates` holds."""
+        return len(self.rates.factors[0].scale)
+
+    def as_edges(self, events: Any) -> EdgeEvents:
+        """Events on the fit's timeline, with its nodes first and any new ones after them."""
+        if not isinstance(events, type(self.events)):
+            wanted, given = type(self.events).__name__, type(events).__name__
+            raise TypeError(f"This fit takes {wanted}, not {given}.")
+        return events.aligned_to(self.events)  # type: ignore[arg-type, return-value]
+
+    def prediction(self, events: Any) -> Prediction:
+        """The posterior-mean rate on some events."""
+        members = (
+            [self.mean_rate] if self.mean_rate else map(self.rates.draw, range(self.num_rates))
+        )
+        return Prediction(list(members), self.as_edges(events))
+
+    def log_likelihood(self, events: Any) -> float:
+        """Σ log λ − ∫λ over the window of `events` and all pairs at risk, for λ of `intensity`."""
+        return self.prediction(events).log_likelihood()
+
+    def intensity(self, events: Any, sender: Any, receiver: Any, time: Any) -> np.ndarray:
+        """The posterior-mean rate of some pairs at some times, given the events before each time.
+
+        The arguments broadcast against each other. Rates are per unit of time, and per day for
+        datetimes. Past the training window, the background carries on at its recent level.
+        """
+        prediction = self.prediction(events)
+        aligned = prediction.events
+        t = events.timeline.convert(events.timeline.encode(time), aligned.timeline)
+        return intensity_at(prediction, aligned.node_index(sender), aligned.node_index(receiver), t)
+
+
+def intensity_at(prediction: Prediction, sender: Any, receiver: Any, t: Any) -> np.ndarray:
+    """`Prediction.intensity` for node indices and model times that broadcast."""
+    shapes = [np.shape(column) for column in (sender, receiver, t)]
+    try:
+        columns = np.broadcast_arrays(sender, receiver, t)
+    except ValueError:
+        raise ValueError(
+            f"The arguments' shapes {shapes} do not fit. Give equal lengths."
+        ) from None
+    if not np.isfinite(t).all():
+        raise ValueError("A time is infinite or NaN. Give finite times.")
+    points = Edges(*(column.ravel() for column in columns))
+    return prediction.intensity(points).reshape(columns[0].shape)

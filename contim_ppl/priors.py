@@ -1,0 +1,100 @@
+"""Pieces that the built-in programs share, for use in your own."""
+
+from typing import Any
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from contim_ppl import clocks
+from contim_ppl.arrays import Array, sigmoid
+from contim_ppl.curves import SigmoidCurve, sample_curve, sample_kernel
+from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.data.streams import EventStreams
+from contim_ppl.kernels import Periodic
+from contim_ppl.process import Labels
+from contim_ppl.risk import RiskSet
+
+_RHYTHM_MEAN = -2.0  # low enough that σ is nearly exponential, so peaks can be sharp
+
+
+def pair_rate(events: EdgeEvents) -> float:
+    """Events per pair and unit of model time: what a background's prior is scaled from."""
+    if not isinstance(events, EdgeEvents):
+        raise TypeError(
+            f"This model takes EdgeEvents, not {type(events).__name__}. "
+            "Build them with cp.read_edges(path) or cp.EdgeEvents.from_frame(frame)."
+        )
+    senders, receivers = int(events.can_send.sum()), int(events.can_receive.sum())
+    pairs = (senders * receivers - (0 if events.bipartite else senders)) / (2 - events.directed)
+    return max(len(events), 1) / (pairs * (RiskSet(events).duration or 1.0))
+
+
+def stream_rate(streams: EventStreams) -> float:
+    """Events per stream and unit of model time: what a baseline's prior is scaled from."""
+    if not isinstance(streams, EventStreams):
+        raise TypeError(
+            f"This model takes EventStreams, not {type(streams).__name__}. "
+            "For a network, EventStreams.from_edges makes each node's sending a stream."
+        )
+    duration = float(np.sum(streams.t_end - streams.t_start))
+    return max(len(streams), 1) / (streams.num_streams * (duration or 1.0))
+
+
+def component_plate(components: int, name: str = "component") -> numpyro.plate:
+    """The plate of the components, on the last axis."""
+    if not isinstance(components, int | np.integer) or components < 1:
+        raise ValueError(f"components={components!r} must be a whole number, at least 1.")
+    return numpyro.plate(name, int(components), dim=-1)
+
+
+def lag_clock(events: EdgeEvents, lag: str) -> clocks.Clock:
+    """`clocks.log_lag` for "log" and `clocks.linear_lag` for "linear"."""
+    if lag not in ("log", "linear"):
+        raise ValueError(f'lag={lag!r} must be "log" or "linear".')
+    return clocks.log_lag(events) if lag == "log" else clocks.linear_lag(events)
+
+
+def sample_labels(name: str, events: EdgeEvents, probs: Array) -> Labels:
+    """Sample the site `name`, a latent label for each event."""
+    if not len(events.t):  # a window to simulate into, and a plate cannot be empty
+        return Labels(np.empty(0, int), probs)
+    with numpyro.plate("event", len(events.t)):
+        return Labels(numpyro.sample(name, dist.Categorical(probs)), probs)
+
+
+def sample_weights(name: str, events: EdgeEvents, shape: float = 1.0) -> Array:
+    """Sample node weights of mean one, whose spread is learned as the site `{name}_shape`.
+
+    Inside a component plate they have shape (nodes, K). `shape` is the prior median of the Gamma
+    shape: the higher, the more alike the nodes.
+    """
+    concentration = numpyro.sample(f"{name}_shape", dist.LogNormal(np.log(shape), 1.0))
+    with numpyro.plate("node", events.num_nodes):
+        return numpyro.sample(name, dist.Gamma(concentration, concentration))
+
+
+def sample_rhythm(
+    name: str, events: EdgeEvents, period: Any = "auto"
+) -> tuple[SigmoidCurve | None, float]:
+    """Sample a rhythm for `EdgeProcess`. Also returns its typical level, to scale priors by.
+
+    Args:
+        name: The site.
+        events: The training events.
+        period: A length of time; None for no rhythm; or "auto" for a day and a week together,
+            where the unit of time is known, the window is long enough and the timestamps are
+            fine enough.
+    """
+    day, span = events.timeline.day, events.t_end - events.t_start
+    periods = [] if period is None else [period]
+    if isinstance(period, str) and period == "auto":
+        choices = [day, 7 * day] if day else []
+        periods = [p for p in choices if 3 * events.resolution <= p <= span / 1.5]
+    if not periods:
+        return None, 1.0
+    clock = clocks.periodic(events, periods[-1], 24 if periods == [day] else 168)
+    kernel = sample_kernel(name, Periodic, amplitude=0.5, harmonics=20)
+    if len(periods) == 2:
+        kernel += sample_kernel(f"{name}_daily", Periodic, amplitude=0.5, period=day)
+    return sample_curve(name, clock, kernel, mean=_RHYTHM_MEAN), float(sigmoid(_RHYTHM_MEAN))

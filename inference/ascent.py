@@ -1,0 +1,74 @@
+"""Coordinate ascent with momentum, which is dropped whenever it would lower the ELBO."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from contim_ppl.inference.engine import RHYTHM_PERIOD, Engine, check_finite
+from contim_ppl.inference.state import State
+from contim_ppl.terms import Factors
+
+
+class Ascent(NamedTuple):
+    """The last state with its expected counts, the ELBO after each sweep, and whether it settled."""
+
+    state: State
+    counts: list[Factors]
+    elbo: np.ndarray
+    converged: bool
+
+
+def ascend(
+    engine: Engine,
+    state: State,
+    max_iterations: int,
+    tolerance: float,
+    report: Callable[[float], None] = lambda elbo: None,
+) -> Ascent:
+    """Sweep until the ELBO gains less than `tolerance` per event and sweep."""
+    elbo, counts = engine.expect(state)
+    check_finite(elbo)
+    history, previous, streak = [elbo], state, 0
+    enough = tolerance * RHYTHM_PERIOD * max(len(engine.risk.scored), 1)
+    for _ in range(max_iterations):
+        state = state.copy()
+        engine.maximise(state, counts)
+        plain, elbo = state, -np.inf
+        if streak:
+            state = _pushed(engine, plain, previous, streak / (streak + 2))
+            elbo, counts = engine.expect(state)
+        if not elbo >= history[-1]:
+            state, streak = plain, 0
+            elbo, counts = engine.expect(state)
+            check_finite(elbo)
+        previous, streak = plain, streak + 1
+        history.append(elbo)
+        report(elbo)
+        if len(history) > RHYTHM_PERIOD and elbo - history[-1 - RHYTHM_PERIOD] < enough:
+            return Ascent(state, counts, np.array(history), True)
+    return Ascent(state, counts, np.array(history), False)
+
+
+def _pushed(engine: Engine, state: State, previous: State, momentum: float) -> State:
+    """The state carried further along the way it came from the previous one."""
+
+    def onward(now: np.ndarray, before: np.ndarray) -> np.ndarray:
+        return now * np.clip(now / before, 0.3, 3) ** momentum
+
+    pushed = state.copy()
+    for block in engine.weights:
+        name = block.name
+        mean = onward(state.value[name], previous.value[name])
+        block.set(pushed, mean, onward(state.spread[name], previous.spread[name]))
+    for curve in engine.curves:
+        if not curve.is_rhythm:
+            now = state.value[curve.name]
+            before = previous.value[curve.name] * np.minimum(
+                curve.scales(previous) / curve.scales(state), 3
+            )
+            curve.set(pushed, now + momentum * (now - before), state.spread[curve.name])
+    if block := engine.gradient:  # type: ignore[assignment]
+        now, before = state.value[block.name], previous.value[block.name]
+        block.set(pushed, now + momentum * (now - before), state.spread[block.name][0])
+    return pushed

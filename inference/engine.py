@@ -1,0 +1,179 @@
+"""One sweep of coordinate ascent or of Gibbs sampling, over the same blocks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.inference.allocation import Allocator, LabelAllocator
+from contim_ppl.inference.gradient import GradientBlock
+from contim_ppl.inference.limits import check_size
+from contim_ppl.inference.plan import RHYTHM, Plan
+from contim_ppl.inference.program import Program
+from contim_ppl.inference.sigmoid_gp import CurveBlock
+from contim_ppl.inference.state import State, Wiring
+from contim_ppl.inference.weights import GammaBlock, Rescaling
+from contim_ppl.likelihood.exposure import Exposures
+from contim_ppl.risk import RiskSet
+from contim_ppl.terms import Factors
+
+HYPER_PERIOD = 3  # sweeps between updates of the hyperparameters under `vi`
+RHYTHM_PERIOD = 6  # sweeps between updates of the rhythm, which cost a few passes each
+_FEWEST_TO_SHARD = 4096  # events per device
+
+
+@contextmanager
+def numerics() -> Iterator[None]:
+    """Float64 in JAX, and one BLAS thread since the matrices are small; both only for a while."""
+    with jax.enable_x64(True), threadpool_limits(1, user_api="blas"):
+        yield
+
+
+class Engine:
+    """A program's blocks, on its own events or on others among the same nodes."""
+
+    def __init__(self, wiring: Wiring, events: EdgeEvents | None = None) -> None:
+        self.wiring, self.plan, plan = wiring, wiring.plan, wiring.plan
+        self.events = plan.program.outline.process.events if events is None else events
+        self.risk = risk = RiskSet(self.events)
+        check_size(plan, risk)
+        self.exposures = Exposures(wiring.specs, risk, wiring.rhythm_clock)
+        self.plain_exposures = self.exposures.under(None)
+        shard = not plan.labels and len(risk.scored) >= _FEWEST_TO_SHARD * jax.device_count()
+        devices = jax.devices() if shard else jax.local_devices()[:1]
+        self.is_sharded = len(devices) > 1
+        self.allocator = (LabelAllocator if plan.labels else Allocator)(wiring, risk, devices)
+        self.weights = [GammaBlock(plan, name) for name in plan.bindings]
+        self._nodes = [block for block in self.weights if not block.is_scale]
+        self._rescalings = {b.name: Rescaling.find(b, self.weights) for b in self._nodes}
+        self.curves = [CurveBlock(wiring, name, self.weights) for name in plan.curves]
+        self.rhythm = next((block for block in self.curves if block.is_rhythm), None)
+        paired = [block.scale for block in self.curves]
+        self._scales = [block for block in self.weights if block.is_scale and block not in paired]
+        self.gradient = GradientBlock(wiring, self.plain_exposures) if plan.gradient else None
+        if clock := wiring.rhythm_clock:
+            beats = clock.cell_at(self.events.t[risk.scored], self.events.timeline)
+            self.rhythm_counts = np.bincount(beats, minlength=clock.size) * 1.0
+
+    @classmethod
+    def of(cls, model: Any, events: Any, options: dict[str, Any]) -> "Engine":
+        """The engine of a model on its events."""
+        program = Program(model, events, options)
+        if not len(events):
+            raise ValueError("The window has no events to fit. Check start, end and the split.")
+        if np.all(events.t_end <= events.t_start):
+            raise ValueError("The window has no length. Give start= and end= with the events.")
+        return cls(Wiring(Plan(program)))
+
+    def state_at(self, values: dict[str, Any]) -> State:
+        """The state of one draw of all continuous sites."""
+        state = State(self.wiring)
+        state.value |= {
+            name: np.asarray(values[name], float) for name in values if name in state.value
+        }
+        if self.gradient:
+            self.gradient.set(state, self.gradient.unconstrain(state.value))
+        for block in self.weights:
+            shape, rate, _ = block.prior(state)
+            block.set(
+                state,
+                np.broadcast_to(values.get(block.name, shape / rate), block.shape).astype(float),
+            )
+        for curve in self.curves:
+            curve.set(state, state.value[curve.name])
+        self.allocator.start(state)
+        self.refresh_exposures(state)
+        return state
+
+    def refresh_exposures(self, state: State) -> None:
+        """Work out the exposures under the state's rhythm."""
+        rhythm = self.wiring.factor((RHYTHM, "curve"), state.mean, state.rest)
+        state.set_exposures(
+            self.plain_exposures if rhythm is None else self.exposures.under(rhythm)
+        )
+
+    def expect(self, state: State) -> tuple[float, list[Factors]]:
+        """Update the allocations. Returns the ELBO and the expected counts."""
+        rate = state.rate(geometric=True)
+        elbo, counts = self.allocator.allocate(state, rate)
+        if rate.rhythm is not None:
+            elbo += self.rhythm_counts @ np.log(np.maximum(rate.rhythm, 1e-300))
+        elbo -= sum(state.expected(term).sum() for term in range(len(counts)))
+        blocks = [*self.weights, *self.curves, self.allocator, *filter(None, [self.gradient])]
+        return float(elbo + sum(block.bound(state) for block in blocks)), counts  # type: ignore[attr-defined]
+
+    def maximise(self, state: State, counts: list[Factors], with_hypers: bool = True) -> None:
+        """Update every other factor, given the expected counts."""
+        with_hypers &= state.iteration % HYPER_PERIOD == 0
+        for block in self._nodes:
+            block.update(state, counts, with_hypers)
+            if rescaling := self._rescalings[block.name]:
+                rescaling.apply(state)
+        for curve in self.curves:
+            if curve is not self.rhythm:
+                curve.update(state, *curve.data(state, counts), with_hypers)
+                if curve.scale:
+                    curve.scale.update(state, counts, with_hypers)
+        for block in self._scales:
+            block.update(state, counts, with_hypers)
+        self.allocator.update(state)
+        if self.gradient:
+            self.gradient.update(state, counts)
+        if self.rhythm and state.iteration % RHYTHM_PERIOD == 0:
+            data = self.rhythm_data(state)
+            for _ in range(4):
+                self.rhythm.update(state, *data, with_hypers)
+            self.refresh_exposures(state)
+        state.iteration += 1
+
+    def allocate(self, state: State, rng: np.random.Generator) -> list[Factors]:
+        """Draw each event's cause."""
+        log_sum, counts = self.allocator.allocate(state, state.rate(), rng)
+        check_finite(log_sum)
+        return counts
+
+    def sweep(self, state: State, rng: np.random.Generator, ridge_moves: bool = True) -> None:
+        """Draw the allocations and then every site."""
+        counts = self.allocate(state, rng)
+        for block in self._nodes:
+            block.draw(state, counts, rng)
+            if ridge_moves and (rescaling := self._rescalings[block.name]):
+                rescaling.apply(state, rng)
+        for curve in self.curves:
+            if curve is self.rhythm and state.iteration % (RHYTHM_PERIOD // 2):
+                continue
+            data = self.rhythm_data(state) if curve is self.rhythm else curve.data(state, counts)
+            curve.draw(state, *data, rng)
+            if ridge_moves:
+                curve.move(state, *data, rng)
+            if curve.scale:
+                curve.scale.draw(state, counts, rng)
+            if curve is self.rhythm:
+                self.refresh_exposures(state)
+        for block in self._scales:
+            block.draw(state, counts, rng)
+        self.allocator.update(state, rng)
+        if self.gradient:
+            self.gradient.draw(state, counts)
+        state.iteration += 1
+
+    def rhythm_data(self, state: State) -> tuple[np.ndarray, np.ndarray]:
+        """The count and exposure of each of the rhythm's cells."""
+        assert self.rhythm is not None
+        rate, shape = state.rate(), state.mean[self.rhythm.name].shape
+        weights = [state.row_weights(term) for term in range(len(rate.specs))]
+        exposure = self.exposures.of_rhythm(rate.rhythm, rate.factors, weights)
+        return self.rhythm_counts.reshape(shape), exposure.reshape(shape)
+
+
+def check_finite(log_likelihood: float) -> None:
+    """Refuse to go on from a state in which some event is impossible."""
+    if not np.isfinite(log_likelihood):
+        raise FloatingPointError(
+            "Some event has rate zero or NaN, so the model cannot explain the data. Give the model "
+            "a background term that covers every pair, and check the constants in its terms."
+        )

@@ -1,0 +1,372 @@
+"""Decides from the trace alone which update each site gets.
+
+A site has a closed-form block when its prior is of the right family and the program does nothing
+with it but feed the slots that the block knows. Every other continuous site moves by gradient.
+"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+
+from contim_ppl.arrays import Array, namespace
+from contim_ppl.curves import SigmoidCurve, SparseGP
+from contim_ppl.inference.program import Program, Run, Source, UnsupportedModelError
+from contim_ppl.terms import Slots
+
+WEIGHT_SLOTS = ("scale", "sender", "receiver", "pair")
+RHYTHM = -1  # stands for a term's number where a curve is the rhythm
+
+
+class Binding(NamedTuple):
+    """A Gamma site as one factor of a slot.
+
+    Attributes:
+        index: The site's flat entry for each of the slot's, or its size where it has none there.
+            None if the slot has the site's entries in their order.
+    """
+
+    site: str
+    term: int
+    slot: str
+    shape: tuple[int, ...]
+    index: np.ndarray | None
+
+    def spread(self, value: Array, draws: tuple[int, ...] = ()) -> Array:
+        """A site's value, with leading axes `draws`, in the slot's shape."""
+        if self.index is None:
+            return value.reshape(draws + self.shape)
+        xp, flat = namespace(value), value.reshape(*draws, -1)
+        return xp.concatenate([flat, xp.ones((*draws, 1), flat.dtype)], axis=-1)[..., self.index]
+
+    def collect(self, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """The transpose of `spread`."""
+        if self.index is None:
+            return values.reshape(shape)
+        size = int(np.prod(shape))
+        return np.bincount(self.index.ravel(), values.ravel(), size + 1)[:size].reshape(shape)
+
+    @property
+    def entries(self) -> np.ndarray:
+        """`index`, written out."""
+        return (
+            np.arange(np.prod(self.shape)).reshape(self.shape) if self.index is None else self.index
+        )
+
+
+@dataclasses.dataclass
+class CurveSite:
+    """A `SparseGP` site: the terms it shapes, and the sites among its kernel's leaves."""
+
+    terms: list[int]
+    hypers: dict[int, str]
+
+
+class Plan:
+    """The blocks of a program.
+
+    Attributes:
+        bindings: For each Gamma site with a closed-form block, the slots that it feeds.
+        curves: The sites with a Pólya-Gamma block.
+        shapes_of: For a Gamma site, the site that is its shape or rate or both, and which.
+        labels: The label site, and `label_probs` the Dirichlet site of their probabilities.
+        gradient: The remaining latent sites.
+        moving_slots: The (term, slot) pairs that depend on those.
+        other_slots: The pairs that have a factor besides closed-form sites, be it only a constant.
+        moving_priors: The closed-form sites whose priors depend on gradient sites.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.program, outline = program, program.outline
+        self.specs = tuple(term.spec for term in outline.process.terms)
+        self.shapes = {name: shape.shape for name, shape in program.shapes.items()}
+        self._sources = sources = program.sources(_read_sources)
+        self._uses: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
+        for place, source in self._places():
+            for name in source.sites:
+                self._uses[name].append(place)
+
+        self.labels, self.label_probs = self._find_labels()
+        self.curves = {name: site for name in self.shapes if (site := self._as_curve(name))}
+        self.bindings = self._find_bindings()
+        self.shapes_of = {name: hyper for name in self.bindings if (hyper := self._shape_of(name))}
+        self.hypers = [name for site in self.curves.values() for name in site.hypers.values()]
+        self.hypers += [name for name, _ in self.shapes_of.values()]
+        closed = {*self.curves, *self.bindings, *self.hypers, self.labels, self.label_probs}
+        self.gradient = [name for name in self.shapes if name not in closed]
+
+        self.moving_slots, self.other_slots = set(), set()
+        for term, slot, source in self._slots():
+            if source.sites.intersection(self.gradient):
+                self.moving_slots.add((term, slot))
+            if not source.sites or (term, slot) in self.moving_slots or self._has_rest(term, slot):
+                self.other_slots.add((term, slot))
+        self.moving_priors = [
+            name
+            for name in [*self.bindings, *self.hypers]
+            if _union(sources["densities"][name]).sites.intersection(self.gradient)
+        ]
+        self._refuse_the_rest()
+
+    def feeding(self, terms: list[int]) -> set[str]:
+        """The sites that some terms depend on, directly or through other sites' priors."""
+        found: set[str] = set()
+        fresh = set(_union([self._sources["terms"][term] for term in terms]).sites)
+        while fresh:
+            found |= fresh
+            fresh = set(_union([self._sources["densities"][name] for name in fresh]).sites) - found
+        return found
+
+    def _curve(self, term: int) -> Any:
+        return self._sources["rhythm"] if term == RHYTHM else self._sources["terms"][term].curve
+
+    def _slots(self) -> Iterator[tuple[int, str, Source]]:
+        for term, slots in enumerate(self._sources["terms"]):
+            for slot, value in zip(Slots._fields, slots, strict=True):
+                if value is not None:
+                    yield term, slot, value if isinstance(value, Source) else _union(value)
+        if self._sources["rhythm"] is not None:
+            yield RHYTHM, "curve", _union(self._sources["rhythm"])
+
+    def _places(self) -> Iterator[tuple[tuple[Any, ...], Source]]:
+        for term, slot, source in self._slots():
+            yield ("slot", term, slot), source
+        for name, leaves in self._sources["densities"].items():
+            yield ("density", name), _union(leaves)
+        yield ("labels",), _union(self._sources["labels"])
+
+    def _is(self, name: str, *families: type) -> bool:
+        outline = self.program.outline
+        return outline.sites[name]["scale"] is None and type(outline.prior(name)) in families
+
+    def _is_hyper(self, name: str, places: list[tuple[Any, ...]]) -> bool:
+        """Whether a site has a prior on single numbers and turns up in these places alone."""
+        prior = self.program.outline.prior(name)
+        is_scalar = not prior.event_shape and not prior.support.is_discrete
+        is_plain = self._is(name, type(prior)) and not isinstance(prior, dist.MaskedDistribution)
+        return is_scalar and is_plain and self._uses[name] == places
+
+    def _find_labels(self) -> tuple[str | None, str | None]:
+        if self._sources["labels"] is None:
+            return None, None
+        values, probs = self._sources["labels"]
+        name = values.same_as
+        if (
+            name is None
+            or not self._is(name, dist.CategoricalProbs)
+            or self._uses[name] != [("labels",)]
+            or _union(self._sources["densities"][name]).sites != probs.sites
+        ):
+            raise UnsupportedModelError(
+                f"The labels {sorted(values.sites) or '(fixed by the program)'} must be a latent "
+                "Categorical(probs) site that only Labels(values, probs) uses. See sample_labels."
+            )
+        if probs.sites and (
+            probs.same_as is None
+            or not self._is(probs.same_as, dist.Dirichlet)
+            or self._uses[probs.same_as] != [("density", name), ("labels",)]
+            or _union(self._sources["densities"][probs.same_as]).sites
+        ):
+            raise UnsupportedModelError(
+                f"The label probabilities come from {sorted(probs.sites)}. They must be constant, "
+                "or a Dirichlet site with a constant concentration that only the labels use."
+            )
+        return name, probs.same_as
+
+    def _as_curve(self, name: str) -> CurveSite | None:
+        places = self._uses[name]
+        if not self._is(name, SparseGP) or not places or any(p[-1] != "curve" for p in places):
+            return None
+        if any(place[0] != "slot" for place in places):
+            return None
+        terms = [place[1] for place in places]
+        curve = self._curve(terms[0])
+        if not isinstance(curve, SigmoidCurve) or curve.coefficients.same_as != name:
+            return None
+        if (RHYTHM in terms and len(terms) > 1) or any(self._curve(t) != curve for t in terms):
+            return None
+        leaves = jax.tree.leaves(curve.kernel, _is_source)
+        hypers = {place: leaf.same_as for place, leaf in enumerate(leaves) if leaf.sites}
+        batch = self.shapes[name][:-1]
+        if len(set(hypers.values())) < len(hypers) or not all(
+            hyper and self._is_hyper(hyper, places) and self.shapes[hyper] in ((), batch)
+            for hyper in hypers.values()
+        ):
+            return None
+        return CurveSite(terms, hypers)
+
+    def _find_bindings(self) -> dict[str, list[Binding]]:
+        candidates = [
+            name
+            for name in self.shapes
+            if self._is(name, dist.Gamma, dist.Exponential)
+            and self._uses[name]
+            and all(p[0] == "slot" and p[-1] in WEIGHT_SLOTS for p in self._uses[name])
+        ]
+        self._probe = _Probe(self.program)
+        bindings = {}
+        for name in candidates:
+            found = [self._bind(name, term, slot) for _, term, slot in self._uses[name]]
+            own = [binding for binding in found if binding is not None]
+            if len(own) == len(found) and _is_conjugate(own, int(np.prod(self.shapes[name]))):
+                bindings[name] = own
+        return bindings
+
+    def _bind(self, name: str, term: int, slot: str) -> Binding | None:
+        size, given = int(np.prod(self.shapes[name])), self.program.outline.process.terms[term]
+        if getattr(self._sources["terms"][term], slot).same_as == name:
+            index = np.arange(size).reshape(np.shape(getattr(given.slots, slot)))
+        elif (index := self._probe.index(name, term, slot)) is None:
+            return None
+        index = self.specs[term].expand(slot, index)
+        in_order = index.size == size and (index.ravel() == np.arange(size)).all()
+        return Binding(name, term, slot, index.shape, None if in_order else index)
+
+    def _has_rest(self, term: int, slot: str) -> bool:
+        return slot != "curve" and getattr(self._sources["terms"][term], slot).same_as is None
+
+    def _shape_of(self, name: str) -> tuple[str, tuple[bool, bool]] | None:
+        """The hyperparameter that can be updated with this site's weights integrated out."""
+        parameters = self._sources["densities"][name]
+        sites = _union(parameters).sites
+        if len(sites) != 1 or len({b.term for b in self.bindings[name]}) < len(self.bindings[name]):
+            return None
+        (hyper,) = sites
+        if any(p.sites and p.same_as != hyper for p in parameters):
+            return None
+        if not self._is_hyper(hyper, [("density", name)]):
+            return None
+        return hyper, (bool(parameters[0].sites), bool(parameters[1].sites))
+
+    def _refuse_the_rest(self) -> None:
+        for name in self.gradient:
+            if self.program.outline.sites[name]["fn"].support.is_discrete:
+                raise UnsupportedModelError(
+                    f"Site {name!r} is discrete, and event labels are the only discrete sites "
+                    "that have an update. Sum it out, or fix it with handlers.condition."
+                )
+        for name, source in self._sources["deterministic"].items():
+            if self.labels in _union(source).sites:
+                raise UnsupportedModelError(
+                    f"Site {name!r} depends on the labels, whose draws are not kept. "
+                    "Work it out from fit.labels instead."
+                )
+        if (RHYTHM, "curve") in self.moving_slots:
+            raise UnsupportedModelError(
+                f"The rhythm depends on {sorted(_union(self._sources['rhythm']).sites)}. It must be "
+                "constant, or a SparseGP curve whose kernel takes constants or sites of its own."
+            )
+
+
+def gamma_parameters(prior: Any) -> list[Array]:
+    """Shape and rate of a Gamma or Exponential distribution."""
+    return [getattr(prior, "concentration", 1.0), prior.rate]
+
+
+def _read_sources(run: Run) -> dict[str, Any]:
+    def density(name: str) -> list[Any]:
+        site, prior = run.sites[name], run.prior(name)
+        if name in run.latent and site["scale"] is None:
+            if type(prior) in (dist.Gamma, dist.Exponential):
+                return gamma_parameters(prior)
+            if type(prior) is SparseGP:  # whitened, so the kernel is no part of its density
+                return []
+        return jax.tree.leaves(
+            [prior, site["scale"], None if name in run.latent else site["value"]]
+        )
+
+    process = run.process
+    return {
+        "terms": [term.slots for term in process.terms],
+        "rhythm": process.rhythm,
+        "labels": process.labels,
+        "deterministic": {name: site["value"] for name, site in run.deterministic.items()},
+        "densities": {name: density(name) for name in run.sites},
+    }
+
+
+def _is_source(value: Any) -> bool:
+    return isinstance(value, Source)
+
+
+def _union(tree: Any) -> Source:
+    return Source(frozenset().union(*(leaf.sites for leaf in jax.tree.leaves(tree, _is_source))))
+
+
+def _is_conjugate(bindings: list[Binding], size: int) -> bool:
+    """Whether the rate is linear in each of the site's entries.
+
+    It may feed both ends of one term if each entry belongs to one node, since i is never j.
+    """
+    node_of = np.full(size + 1, -1)
+    for term in {binding.term for binding in bindings}:
+        own = [binding for binding in bindings if binding.term == term]
+        if len(own) > 1 and [binding.slot for binding in own] != ["sender", "receiver"]:
+            return False
+        for binding in own if len(own) > 1 else []:
+            node, entries = np.arange(binding.shape[0])[:, None], binding.entries
+            node_of[entries] = np.where(node_of[entries] < 0, node, node_of[entries])
+            if ((node_of[entries] != node) & (entries < size)).any():
+                return False
+    return True
+
+
+class _Probe:
+    """Finds by experiment whether a slot is entries of a site times something free of that site."""
+
+    def __init__(self, program: Program) -> None:
+        self._shapes, self._rng = program.shapes, np.random.default_rng(0)
+        self._slots = jax.jit(
+            lambda values, free: [
+                term.slots._replace(curve=None) for term in program.run(values, free).process.terms
+            ]
+        )
+        self._positive = [
+            name for name in self._shapes if type(program.outline.prior(name)) in _GAMMA_FAMILIES
+        ]
+        self._free = free_shapes(program, [n for n in self._shapes if n not in self._positive])
+
+    def index(self, name: str, term: int, slot: str) -> np.ndarray | None:
+        """The site's entry behind each of the slot's, or None if the slot is no such product."""
+        shape, rng = self._shapes[name].shape, self._rng
+        size = int(np.prod(shape))
+
+        def ratio(value: np.ndarray) -> np.ndarray:
+            values = {n: rng.uniform(0.5, 2, self._shapes[n].shape) for n in self._positive}
+            free = {n: rng.normal(0, 0.1, free_shape) for n, free_shape in self._free.items()}
+            top, base = (
+                np.asarray(getattr(self._slots(values | {name: own}, free)[term], slot))
+                for own in (value.reshape(shape), np.ones(shape))
+            )
+            with np.errstate(all="ignore"):
+                return np.where((base == 0) & (top == 0), np.nan, top / base)
+
+        found = np.nan_to_num(ratio(np.arange(size) + 2.0), nan=1, posinf=1, neginf=1)
+        index = np.rint(np.clip(found, 1, size + 1)).astype(int) - 2
+        index[index < 0] = size
+        for power in (-12, 0, 12):
+            trial = np.exp(rng.normal(power, 1, size))
+            result, expected = ratio(trial), np.append(trial, 1)[index]
+            if not (
+                np.isclose(result, expected, 1e-9, 0) | (np.isnan(result) & (index == size))
+            ).all():
+                return None
+        return index
+
+
+_GAMMA_FAMILIES = (dist.Gamma, dist.Exponential)
+
+
+def free_shapes(program: Program, names: list[str]) -> dict[str, tuple[int, ...]]:
+    """The unconstrained shapes of those of these sites that are continuous."""
+    supports = {name: program.outline.sites[name]["fn"].support for name in names}
+    shapes = {name: program.shapes[name].shape for name in names}
+    return {
+        name: tuple(dist.biject_to(support).inverse_shape(shapes[name]))
+        for name, support in supports.items()
+        if not support.is_discrete
+    }

@@ -1,0 +1,290 @@
+"""Draws from a variational fit, widened by linear response.
+
+Mean-field factors take the allocations and the thinned events as known, so their intervals are
+too narrow. The curves and scales are instead drawn from one Gaussian whose precision is that of
+the likelihood with both summed out. Node weights keep their mean-field factors.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from scipy.linalg import cholesky
+from scipy.linalg.lapack import dtrtri
+from scipy.sparse.linalg import LinearOperator, cg
+from scipy.special import gammaincinv, ndtr
+
+from contim_ppl.arrays import Array, product, sigmoid, sum_to
+from contim_ppl.inference.draws import Draws, cells_of, empty_draws, rate_of
+from contim_ppl.inference.engine import Engine
+from contim_ppl.inference.hypers import Hyper
+from contim_ppl.inference.sigmoid_gp import CurveBlock
+from contim_ppl.inference.state import State
+from contim_ppl.inference.weights import GammaBlock
+from contim_ppl.likelihood.event_pass import EventPass, heights
+from contim_ppl.likelihood.parents import LabelledParents
+from contim_ppl.relations import Edges
+from contim_ppl.terms import Factors
+
+_MOST_SCORES = 8_000_000  # events × parameters; more events than that are subsampled
+_MOST_FOR_CURVATURE = 64  # entries of gradient sites
+
+
+class _Scale(NamedTuple):
+    """A Gamma site with one entry for each component of one term."""
+
+    block: GammaBlock
+    term: int
+
+
+def variational_draws(
+    engine: Engine, state: State, counts: list[Factors], size: int, rng: np.random.Generator
+) -> tuple[Draws, list[np.ndarray]]:
+    """Draws of every site, and each term's exposures at them."""
+    draws = _mean_field_draws(engine, state, size, rng)
+    if engine.gradient:
+        _draw_gradient_sites(engine, state, counts, draws, rng)
+    scales = [
+        _Scale(block, block.bindings[0].term)
+        for block in engine.weights
+        if block.is_scale and len(block.bindings) == 1 and block.bindings[0].index is None
+    ]
+    scales = list({scale.term: scale for scale in scales}.values())
+    changes = _Response(engine, state, counts, scales).draw(size, rng)
+    for curve in engine.curves:
+        # The kernel's draws leave the curve as it is; the whitened coefficients make up for them.
+        widened = {h.name: _widened(draws[h.name], curve) for h in curve.hypers}
+        weights = (state.value[curve.name] + changes[curve.name]) * curve.scales(state)
+        draws[curve.name][:] = weights / curve.scales(state, **widened)
+    rates = rate_of(engine.wiring, draws, size)
+    cells = cells_of(engine, rates, state.labels)
+    for block, term in scales:
+        # Counts pin down a component's expected number of events, whatever the other draws say.
+        own = rates.factors[term]
+        actual = own.scale * product(cells[term], own.curve).sum(axis=2)
+        wanted = state.expected(term) * _gamma_like(changes[block.name], block.prior(state)[0])
+        ratio = np.divide(wanted, actual, np.ones_like(wanted), where=actual > 0)
+        draws[block.name] *= ratio.reshape(size, *block.shape)
+    return draws, cells
+
+
+def _widened(values: np.ndarray, curve: CurveBlock) -> np.ndarray:
+    return values.reshape(len(values), *(values.shape[1:] or (1,) * len(curve.batch)))
+
+
+def _gamma_like(change: np.ndarray, least_shape: Array) -> np.ndarray:
+    """Gamma variables of mean one, with the ranks and spread of Gaussian changes in their logs."""
+    deviation = change.std(axis=0) + 1e-12
+    shape = np.maximum(deviation**-2, np.ravel(least_shape))
+    return gammaincinv(shape, ndtr(np.clip(change / deviation, -6, 6))) / shape
+
+
+def _mean_field_draws(engine: Engine, state: State, size: int, rng: np.random.Generator) -> Draws:
+    draws = empty_draws(engine.plan, size)
+    for block in engine.weights:
+        shape, mean = state.spread[block.name], state.value[block.name]
+        step = 1_000_000 // mean.size + 1
+        for start in range(0, size, step):
+            part = draws[block.name][start : start + step]
+            part[:] = np.maximum(rng.standard_gamma(shape, part.shape) * (mean / shape), 1e-37)
+    for name in engine.plan.hypers:
+        mode = np.log(state.value[name])
+        logs = mode + rng.standard_normal(draws[name].shape) / np.sqrt(state.spread[name])
+        draws[name][:] = np.exp(
+            np.where(np.isfinite(Hyper(name).log_prior(state, logs)), logs, mode)
+        )
+    if name := engine.plan.label_probs:  # type: ignore[assignment]
+        draws[name][:] = rng.dirichlet(state.spread[name], size)
+    return draws
+
+
+class _Response:
+    """The Gaussian over all curves' coefficients and the logs of some scales."""
+
+    def __init__(
+        self, engine: Engine, state: State, counts: list[Factors], scales: list[_Scale]
+    ) -> None:
+        self._engine, self._state, self._counts, self._scales = engine, state, counts, scales
+        shapes = {curve.name: engine.plan.shapes[curve.name] for curve in engine.curves}
+        self._shapes = shapes | {block.name: (int(np.prod(block.shape)),) for block, _ in scales}
+        stops = np.cumsum([0, *(np.prod(shape) for shape in self._shapes.values())]).astype(int)
+        self._parts = dict(zip(self._shapes, map(slice, stops, stops[1:]), strict=False))
+        self._size = int(stops[-1])
+        # For each curve, how its latent function and its log height move with each coefficient.
+        self._bases = {c.name: c.scales(state)[..., None, :] * c.features for c in engine.curves}
+        self._slopes = {curve.name: sigmoid(-curve.latent(state)) for curve in engine.curves}
+
+    def draw(self, size: int, rng: np.random.Generator) -> Draws:
+        """Changes of the coefficients, and of the logs of the components' expected counts."""
+        if not self._size:
+            return {}
+        precision = self._information(rng) + np.diag(self._prior_precision())
+        root = _root(precision)
+        data = {curve.name: self._cell_data(curve) for curve in self._engine.curves}
+        for curve in self._engine.curves:
+            # Where a cell has no events, its score is silent but a high rate is ruled out.
+            count, expected = data[curve.name]
+            inflated = expected * np.exp(np.minimum(self._variance(curve, root) / 2, 6))
+            excess = np.maximum(np.minimum(inflated - expected, 1 + expected) - count, 0)
+            self._add(precision, curve, curve.gram(excess * self._slopes[curve.name] ** 2))
+        root = _root(precision)
+        flat = rng.standard_normal((size, self._size)) @ root
+        changes = {
+            n: flat[:, part].reshape(size, *self._shapes[n]) for n, part in self._parts.items()
+        }
+        for block, term in self._scales:
+            if name := self._engine.wiring.curve_of.get(term):
+                mass = self._state.cells(term) * self._state.factors(term).curve
+                mass = mass / (mass.sum(axis=1, keepdims=True) + 1e-300) * self._slopes[name]
+                pull = (mass[:, None, :] @ self._bases[name])[:, 0]
+                own = changes[name].reshape(size, -1, pull.shape[1])
+                changes[block.name] = changes[block.name] + (own * pull).sum(axis=2)
+        return changes
+
+    def _prior_precision(self) -> np.ndarray:
+        precision = np.ones(self._size)
+        for block, term in self._scales:
+            own = np.broadcast_to(block.prior(self._state)[0], block.shape).ravel()
+            # The ridge between a scale and its curve's level is bent. This keeps draws where the
+            # straight line strays from it by less than the posterior's own width.
+            bent = np.sqrt(self._counts[term].scale) * (term in self._engine.wiring.curve_of)
+            precision[self._parts[block.name]] = own + bent
+        return precision
+
+    def _information(self, rng: np.random.Generator) -> np.ndarray:
+        """Σ score · scoreᵀ over the events. Rates are linear in the curves, so passes give scores."""
+        engine, rate = self._engine, self._state.rate(geometric=True)
+        rows = everything = engine.risk.scored
+        if len(rows) * self._size > _MOST_SCORES:
+            rows = np.sort(
+                rng.choice(rows, min(max(_MOST_SCORES // self._size, 8192), len(rows)), False)
+            )
+        points, reply = Edges.of(engine.events).at(rows), rate.labelled_reply
+        run = EventPass(rate.unlabelled(rate.specs), engine.risk, points, jax.local_devices()[:1])
+        if reply is not None:
+            parents = LabelledParents(rate.specs[reply], engine.events, points)
+            label_counts = parents.label_counts(self._state.labels)
+
+        def rates(factors: list[Factors]) -> list[np.ndarray]:
+            whole = run.rates(rate.unlabelled(factors))
+            own = [whole[:, part] for part in run.slices]
+            if reply is not None:
+                kernels = heights(rate.specs[reply], factors[reply])
+                own.insert(reply, parents.rates_by_label(label_counts, kernels))
+            return own
+
+        plain = rates(list(rate.factors))
+        inverse = 1 / sum(own.sum(axis=1, keepdims=True) for own in plain)
+        scores = np.zeros((self._size, len(rows)))
+        for block, term in self._scales:
+            scores[self._parts[block.name]] = (plain[term] * inverse).T
+        curves = [curve for curve in engine.curves if not curve.is_rhythm]
+        for basis in range(max((curve.features.shape[1] for curve in curves), default=0)):
+            factors, active = list(rate.factors), [c for c in curves if basis < c.features.shape[1]]
+            for curve in active:
+                change = self._slopes[curve.name] * self._bases[curve.name][..., basis]
+                for term in curve.terms:
+                    factors[term] = factors[term]._replace(curve=factors[term].curve * change)
+            moved = rates(factors)
+            for curve in active:
+                own = scores[self._parts[curve.name]][basis :: curve.features.shape[1]]
+                own += sum(sum_to((moved[term] * inverse).T, own.shape) for term in curve.terms)
+        if engine.rhythm and rate.rhythm_clock:
+            name = engine.rhythm.name
+            table = (self._slopes[name][..., None] * self._bases[name]).reshape(
+                rate.rhythm_clock.size, -1
+            )
+            scores[self._parts[name]] = table[
+                rate.rhythm_clock.cell_at(points.t, engine.events.timeline)
+            ].T
+        return scores @ scores.T * (len(everything) / len(rows))
+
+    def _cell_data(self, curve: CurveBlock) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's count and its expected count."""
+        state = self._state
+        data = (
+            self._engine.rhythm_data(state) if curve.is_rhythm else curve.data(state, self._counts)
+        )
+        return data[0], data[1] * state.mean[curve.name]
+
+    def _variance(self, curve: CurveBlock, root: np.ndarray) -> np.ndarray:
+        """Of the log height at each cell."""
+        columns = np.moveaxis(
+            root[:, self._parts[curve.name]].reshape(-1, *self._shapes[curve.name]), 0, -1
+        )
+        basis = self._bases[curve.name]
+        return ((basis @ (columns @ columns.mT)) * basis).sum(axis=-1) * self._slopes[
+            curve.name
+        ] ** 2
+
+    def _add(self, precision: np.ndarray, curve: CurveBlock, gram: np.ndarray) -> None:
+        scales, start = curve.scales(self._state), self._parts[curve.name].start
+        blocks = gram * scales[..., :, None] * scales[..., None, :]
+        for block in blocks.reshape(-1, *gram.shape[-2:]):
+            precision[start : start + len(block), start : start + len(block)] += block
+            start += len(block)
+
+
+def _root(precision: np.ndarray) -> np.ndarray:
+    """R with RᵀR the inverse."""
+    return dtrtri(cholesky(precision, lower=True, check_finite=False), lower=1)[0]
+
+
+def _draw_gradient_sites(
+    engine: Engine, state: State, counts: list[Factors], draws: Draws, rng: np.random.Generator
+) -> None:
+    """Draw the gradient sites; the small ones with the Gamma sites free to make up for them."""
+    block, plan = engine.gradient, engine.plan
+    assert block is not None
+    size = len(next(iter(draws.values())))
+    point, (deviation, _) = state.value[block.name], state.spread[block.name]
+    points = point + deviation * rng.standard_normal((size, block.size))
+    is_small = np.repeat(
+        [n <= _MOST_FOR_CURVATURE for n in block.sizes.values()], list(block.sizes.values())
+    )
+    small = np.flatnonzero(is_small)[:_MOST_FOR_CURVATURE]
+    given = block.given(state, counts, everything=True)
+    # Log means are the mode of this density wherever the factors are at their optimum.
+    logs = {name: np.log(state.value[name]) for name in plan.bindings}
+    flat, unflatten = ravel_pytree((point, logs))
+    totals = {b.name: b.count(counts) for b in engine.weights}
+    fixed = {b.name: b.prior(state)[:2] for b in engine.weights if b.name not in plan.moving_priors}
+
+    def energy(flat: Array, given: object) -> Array:
+        point, logs = unflatten(flat)
+        means = jax.tree.map(jnp.exp, logs)
+        now = given._replace(mean=given.mean | means, log=given.log | logs)  # type: ignore[attr-defined]
+        total = block.log_density(point[None], now) + sum(
+            jnp.sum(totals[n] * logs[n]) for n in logs
+        )
+        return -total - sum(jnp.sum(a * logs[n] - b * means[n]) for n, (a, b) in fixed.items())
+
+    times = jax.jit(
+        lambda v, given: jax.jvp(lambda x: jax.grad(energy)(x, given), (flat,), (v,))[1]
+    )
+    variances = ravel_pytree((deviation**2, {name: 1 / state.spread[name] for name in logs}))[0]
+    scale, given = np.sqrt(np.asarray(variances)), jax.device_put(given)
+    hessian = LinearOperator(
+        (len(flat),) * 2, lambda v: scale * np.asarray(times(scale * v, given)), dtype=float
+    )
+    columns = np.zeros((len(small), len(flat)))
+    for column, index in zip(columns, small, strict=True):
+        unit = np.eye(1, len(flat), index)[0]
+        column[:] = scale * cg(hessian, scale * unit, rtol=1e-6, maxiter=300)[0]
+    covariance = (columns[:, small] + columns[:, small].T) / 2
+    # Away from a mode, as in a funnel, there is no such Gaussian and the factor stands as it is.
+    if len(small) and np.isfinite(columns).all() and np.linalg.eigvalsh(covariance)[0] > 0:
+        response = np.linalg.solve(np.linalg.cholesky(covariance), columns)
+        noise = rng.standard_normal((size, len(small)))
+        points[:, small] = point[small]
+        points += noise @ response[:, : block.size]
+        start = block.size
+        for name in sorted(logs):
+            own = response[:, start : start + logs[name].size]
+            shift = np.exp(noise @ own - (own**2).sum(axis=0) / 2)
+            draws[name] *= shift.reshape(draws[name].shape)
+            start += logs[name].size
+    for name, values in block.constrain(points).items():
+        draws[name][:] = values

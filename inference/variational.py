@@ -1,0 +1,78 @@
+"""`vi`: mean-field variational inference by coordinate ascent."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from contim_ppl.fit import ConvergenceWarning, Fit
+from contim_ppl.inference.ascent import ascend
+from contim_ppl.inference.draws import MEMORY_FOR_DRAWS, draws_that_fit
+from contim_ppl.inference.engine import Engine, numerics
+from contim_ppl.inference.limits import check_counts
+from contim_ppl.inference.response import variational_draws
+from contim_ppl.inference.results import build_fit
+from contim_ppl.inference.start import start
+
+_CHAINS = 4  # ArviZ wants several; they are independent draws of one distribution
+
+
+def vi(
+    model: Callable[..., Any],
+    events: Any,
+    *,
+    seed: int = 0,
+    max_iterations: int = 1000,
+    tolerance: float = 1e-5,
+    num_samples: int = 400,
+    memory_for_draws: float = MEMORY_FOR_DRAWS,
+    progress_bar: bool = True,
+    **options: Any,
+) -> Fit:
+    """Fit a model by closed-form coordinate ascent on its Pólya-Gamma augmentation.
+
+    Args:
+        model: A NumPyro program `model(events, **options)` that observes an `EdgeProcess`.
+        events: The training events.
+        seed: Decides the start and the draws. Another seed may find other components.
+        max_iterations: The most sweeps. If they run out, `fit.converged` is False and it warns.
+        tolerance: Stop when a sweep gains less ELBO than this per event.
+        num_samples: Draws from the fitted distribution, for `fit.idata` and for intervals.
+        memory_for_draws: In bytes. For a large network, fewer draws are kept to stay within it.
+        progress_bar: Whether to show one.
+        options: Go to the model, such as `components=5`.
+    """
+    check_counts(max_iterations=max_iterations, num_samples=num_samples)
+    with numerics():
+        engine, rng = Engine.of(model, events, options), np.random.default_rng(seed)
+        with tqdm(desc="vi", unit=" sweeps", disable=not progress_bar) as bar:
+
+            def report(elbo: float) -> None:
+                bar.set_postfix_str(f"ELBO {elbo:,.1f}", refresh=False)
+                bar.update()
+
+            state, counts, elbo, converged = ascend(
+                engine, start(engine, rng), max_iterations, tolerance, report
+            )
+        if not converged:
+            message = (
+                f"The ELBO was still rising after {max_iterations} sweeps. Raise max_iterations."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        length = min(
+            -(-num_samples // _CHAINS), draws_that_fit(engine.plan, _CHAINS, memory_for_draws)
+        )
+        draws, cells = variational_draws(engine, state, counts, _CHAINS * length, rng)
+        return build_fit(
+            engine,
+            "vi",
+            draws,
+            (_CHAINS, length),
+            cells=cells,
+            labels=None if state.labels is None else [state.labels],
+            mean_rate=state.rate(),
+            converged=converged,
+            elbo=elbo,
+        )
