@@ -49,7 +49,8 @@ def ubuntu(**options: Any) -> EdgeEvents:
 
 
 def _load(name: str, options: dict[str, Any]) -> EdgeEvents:
-    return read_edges(_fetch(name), **{"unit": "s"} | options)
+    options.setdefault("unit", "s")
+    return read_edges(_fetch(name), **options)
 
 
 def _fetch(name: str) -> Path:

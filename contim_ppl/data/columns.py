@@ -73,7 +73,8 @@ def map_blocks(
     function: Callable[[np.ndarray], np.ndarray], column: pa.ChunkedArray, dtype: type
 ) -> np.ndarray:
     """Apply an elementwise function to numbers with no nulls, in blocks that stay in the cache."""
-    result, stop = np.empty(len(column), dtype), 0
+    result: np.ndarray = np.empty(len(column), dtype)
+    stop = 0
     for block in blocks(column):
         result[stop : stop + len(block)] = function(block)
         stop += len(block)
@@ -122,13 +123,13 @@ def _plain(kind: pa.DataType) -> pa.DataType:
 
 
 def _from_python(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
-    if isinstance(values, str | bytes) or not np.iterable(values):
+    if isinstance(values, str | bytes) or not hasattr(values, "__iter__"):
         raise TypeError(
             f"{name} must be a column of values, not {values!r}. "
             "To pick columns of a data frame by name, use from_frame."
         )
     if getattr(values, "ndim", 1) != 1:
-        raise ValueError(f"{name} must be one-dimensional, but has shape {values.shape}.")
+        raise ValueError(f"{name} must be one-dimensional, but has shape {np.shape(values)}.")
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         values = np.asarray(values) if hasattr(values, "__array__") else list(values)
     if isinstance(values, list) or values.dtype == object:

@@ -100,6 +100,11 @@ def _parse_formats(
 
 def _format_of(value: str, dayfirst: bool) -> str | None:
     """The `strptime` format of one value, or None."""
+    if re.fullmatch(r"\w{3} \w{3} \d\d [\d:]{8} [-+]\d{4} \d{4}", value):
+        return "%a %b %d %H:%M:%S %z %Y"  # Twitter's, which pandas does not guess
+    if re.search(r":\d\d,\d", value):  # a decimal comma in the seconds, as in log files
+        layout = _format_of(re.sub(r"(:\d\d),", r"\1.", value), dayfirst)
+        return layout and layout.replace(".%f", ",%f")
     date = re.match(_YEAR_LAST, value)
     named = re.match(r"\d{1,2}([- ])[A-Za-z]{3}\1\d\d\b", value)
     if date:

@@ -26,8 +26,8 @@ from contim_ppl.data.table import (
 
 _DELIMITERS = [",", ";", "\t", "|"]
 _SNIFFED_LINES = 15
+_QUOTED_BLOCK_BYTES = 2**24  # a row must fit in a block, and a quoted cell can be a whole email
 _SNIFFED_CHARACTERS = 20_000
-_BLOCK_BYTES = 2**22
 
 
 def read_delimited(
@@ -41,9 +41,9 @@ def read_delimited(
     if len(delimiter) != 1:
         raise ValueError('delimiter must be one character; " " stands for any run of spaces.')
     data = _without_padding(data, delimiter)
-    rows = _rows_by_line(_head(data), delimiter)
+    rows = _rows_by_line(head := _head(data), delimiter)
     layout = find_layout(rows, count_names, header)
-    if len(rows) < HEAD_ROWS and not any(map(any, rows[layout.first_row :])):
+    if len(rows) == len(head) < HEAD_ROWS and not any(map(any, rows[layout.first_row :])):
         raise ValueError("There are no events below the header.")
 
     odd_rows: dict[int, str] = {}
@@ -52,18 +52,19 @@ def read_delimited(
         odd_rows[row.number] = row.text
         return "skip"
 
+    has_quotes = b'"' in data
     names = [str(position) for position in range(layout.width)]
     columns = pyarrow.csv.read_csv(
         pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"),
         pyarrow.csv.ReadOptions(
             column_names=names,
             skip_rows=layout.first_row,
-            block_size=_BLOCK_BYTES,
+            block_size=_QUOTED_BLOCK_BYTES if has_quotes else None,
             use_threads=False,  # with threads Arrow does not know row numbers
         ),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
-            newlines_in_values=(has_quotes := b'"' in data),
+            newlines_in_values=has_quotes,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
@@ -109,7 +110,9 @@ def _sniff(head: list[str], count_names: Callable[[list[str]], int]) -> str:
     lines = [line for line in head if line.strip() and not is_comment(line)]
     # A line that names our columns has the separator, whatever the labels below it contain.
     headers = [line for line in lines if _is_header(line, count_names)]
-    sample = "\n".join(headers[:1] or lines[-_SNIFFED_LINES:])[-_SNIFFED_CHARACTERS:]
+    sample = "\n".join(headers[:1] or lines[len(lines) // 3 :][-_SNIFFED_LINES:])[
+        -_SNIFFED_CHARACTERS:
+    ]
     # Only the separator is wanted, so quoted text and what could pass for a quote are hidden.
     sample = re.sub(r'"[^"\n]*"|[^\w\s,;|.:"-]', "x", sample)
     dialect = clevercsv.Sniffer().sniff(sample, _DELIMITERS)

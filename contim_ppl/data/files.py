@@ -21,7 +21,7 @@ import pyarrow.parquet
 
 from contim_ppl.data.base import check_size
 from contim_ppl.data.delimited import read_delimited
-from contim_ppl.data.messages import some
+from contim_ppl.data.messages import some, warn
 from contim_ppl.data.table import HEAD_ROWS, Table, find_layout, has_time, table_of_grid
 
 MAX_BYTES = 4 * 2**30
@@ -111,10 +111,12 @@ def _check_bytes(size: int) -> None:
 def _as_utf8(data: bytes, encoding: str | None) -> bytes:
     if data.isascii() and not encoding:
         return data
-    encoding = (
-        encoding
-        or chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
-    )
+    if not encoding:
+        encoding = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)[
+            "encoding"
+        ]
+        if encoding and not encoding.lower().startswith("utf"):
+            warn(f"Read the file as {encoding}. If names look wrong, pass encoding=.")
     try:
         return data.decode(encoding or "utf-8").encode()
     except (UnicodeError, LookupError) as error:

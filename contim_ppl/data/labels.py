@@ -43,7 +43,7 @@ def as_labels(values: Any, name: str) -> pa.ChunkedArray:
         column = _composed(trimmed(column))
         if not all_match(column, _CANONICAL_INTEGER):
             return column
-    integers = cast_or_none(column, pa.int64(), pa.uint64())
+    integers = cast_or_none(column, pa.int32(), pa.int64(), pa.uint64())
     return column if integers is None else integers
 
 
@@ -55,11 +55,12 @@ def index_labels(*columns: pa.ChunkedArray) -> tuple[np.ndarray, list[np.ndarray
             as_labels(pc.utf8_slice_codeunits(c, 0, -2), "labels") if is_text(c) else c
             for c in columns
         )
+    filled = [column for column in columns if len(column)]
+    if filled and all(pa.types.is_signed_integer(column.type) for column in filled):
+        bounds = [bound.as_py() for column in filled for bound in pc.min_max(column).values()]
+        if max(bounds) - min(bounds) <= 4 * sum(map(len, filled)):
+            return _index_dense(columns, min(bounds), max(bounds))
     joined = _concatenate(columns)
-    if joined.type == pa.int64() and len(joined):
-        low, high = (bound.as_py() for bound in pc.min_max(joined).values())
-        if high - low <= 4 * len(joined):
-            return _index_dense([column.cast(pa.int64()) for column in columns], low, high)
     encoded = joined.dictionary_encode().combine_chunks()
     if is_text(joined):
         _check_names(encoded.dictionary)
@@ -184,9 +185,11 @@ def _concatenate(columns: Any) -> pa.ChunkedArray:
     """Join columns of labels: as integers if one type holds them all, else as text."""
     filled = [column for column in columns if len(column)]
     kinds = {column.type for column in filled}
-    if len(kinds) <= 1:
-        kind = kinds.pop() if kinds else pa.int64()
-    elif all(not is_text(column) and (pc.min(column).as_py() or 0) >= 0 for column in filled):
+    if all(map(pa.types.is_signed_integer, kinds)):
+        kind = pa.int64()
+    elif len(kinds) == 1:
+        kind = kinds.pop()
+    elif all(pa.types.is_integer(c.type) and (pc.min(c).as_py() or 0) >= 0 for c in filled):
         kind = pa.uint64()
     else:
         kind = pa.large_string()
@@ -194,13 +197,17 @@ def _concatenate(columns: Any) -> pa.ChunkedArray:
 
 
 def _index_dense(
-    columns: list[pa.ChunkedArray], low: int, high: int
+    columns: tuple[pa.ChunkedArray, ...], low: int, high: int
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Index integers of a narrow range by table look-up, which is far quicker than hashing."""
     is_used = np.zeros(high - low + 1, bool)
     for column in columns:
         for block in blocks(column):
-            is_used[block - low] = True
+            is_used[np.subtract(block, low, dtype=np.intp)] = True
     rank = np.cumsum(is_used, dtype=np.int32) - np.int32(1)
-    indices = [map_blocks(lambda block: rank.take(block - low), c, np.int32) for c in columns]
+
+    def look_up(block: np.ndarray) -> np.ndarray:
+        return rank.take(np.subtract(block, low, dtype=np.intp))
+
+    indices = [map_blocks(look_up, column, np.int32) for column in columns]
     return np.flatnonzero(is_used) + low, indices

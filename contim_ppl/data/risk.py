@@ -171,7 +171,9 @@ def _encode_periods(periods: Any, timeline: Timeline, name: str) -> np.ndarray:
     if isinstance(periods, pd.DataFrame):
         periods = periods.itertuples(index=False)
     pairs = list(periods)
-    if any(isinstance(pair, str) or not np.iterable(pair) or len(pair) != 2 for pair in pairs):
+    if any(
+        isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2 for pair in pairs
+    ):
         raise ValueError(f"Each entry of {name} must be a pair of times (from, to).")
     t = np.tile([-np.inf, np.inf], (len(pairs), 1))
     for side in (0, 1):

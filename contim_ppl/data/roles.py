@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from contim_ppl.data.columns import as_column, is_text
-from contim_ppl.data.table import CLOCK, DATE, Table, joined, mostly
+from contim_ppl.data.columns import as_column
+from contim_ppl.data.table import CLOCK, DATE, HEAD_ROWS, MIDNIGHT, Table, joined, mostly
 
 _USUAL_NAMES = {
     "sender": "sender source src from caller actor author origin ego tail i u node1",
@@ -104,6 +104,8 @@ def _by_name(table: Table, wanted: list[str], taken: list[int]) -> dict[str, lis
         if role == "time" and (pair := _date_and_clock(table, found)):
             places[role] = pair
         elif len(found) == 1:
+            if role == "time":
+                _check_no_clock_beside(table, found[0])
             places[role] = found
         elif found or role != _OPTIONAL:
             unclear.append(role)
@@ -116,11 +118,28 @@ def _date_and_clock(table: Table, places: list[int]) -> list[int] | None:
     """Two columns as [date, time of day], if that is what they hold."""
     if len(places) != 2:
         return None
-    is_clock = [
-        pa.types.is_time(column.type) or (is_text(column) and mostly(column, CLOCK))
-        for column in _columns(table, places)
-    ]
+    is_clock = [_looks_like(table, place, CLOCK) for place in places]
     return None if sum(is_clock) != 1 else places if is_clock[1] else places[::-1]
+
+
+def _check_no_clock_beside(table: Table, place: int) -> None:
+    """Refuse to take bare dates for the times when another column may complete them."""
+    if table.names and _looks_like(table, place, rf"{DATE}|{MIDNIGHT}"):
+        for other, name in enumerate(table.names):
+            if other != place and _looks_like(table, other, CLOCK):
+                date = table.names[place]
+                raise ValueError(
+                    f"{date!r} holds only dates, and {name!r} may be their time of day. "
+                    f"Pass time=({date!r}, {name!r}) to join them, or time={date!r}."
+                )
+
+
+def _looks_like(table: Table, place: int, pattern: str) -> bool:
+    try:
+        first = as_column(table.column(place)[:HEAD_ROWS], "column").cast(pa.string())
+    except (ValueError, pa.ArrowException):  # a column of anything else is no concern of ours
+        return False
+    return mostly(first, pattern)
 
 
 def _by_position(table: Table, wanted: list[str], taken: list[int]) -> dict[str, list[int]]:

@@ -49,7 +49,7 @@ def summarize_edges(events: "EdgeEvents") -> Summary:
         *_tie_rows(is_tied, np.diff(pair) == 0),
         _count("self_loops", events.num_self_loops, "set aside"),
         _count("dropped", events.num_dropped, "incomplete, or later than end"),
-        _count("gaps", len(events.t_gaps), "declared periods with no recording"),
+        _count("gaps", len(events.t_gaps), "declared, with no recording"),
         ("longest_silence", float(lengths[longest]), silence),
     ]
     if events.directed and not events.bipartite and len(pairs):

@@ -18,6 +18,7 @@ HEAD_ROWS = 60  # the table must start within this many rows, comments aside
 COMMENT_MARKS = ("#", "%")
 CLOCK = r"^\s*\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?(Z|[-+][\d:]+)?\s*$"
 DATE = r"^\s*(\d{1,4}[/.-]\w{1,3}[/.-]\d{1,4}|\d{1,2} \w+ \d{4}|\w+ \d{1,2}, \d{4})\s*$"
+MIDNIGHT = r"(\d)[ T]00:00:00(\.0+)?$"  # how a date without a time comes out of a workbook
 _COMMENT = r"^\s*[#%]+(\s|[-=*!]|$)"
 _LONGEST_TIME = 40
 _TIME_LIKE = re.compile(r"[-+]?[.,]?\d[\d.,eE+\s-]*$|.*\d(:\d\d|[/. -]\w+,?[/. -]\d)")
@@ -54,7 +55,7 @@ class Layout:
 def table_of_frame(frame: Any) -> Table:
     """View a pandas, Polars or Arrow table, or a dict of columns."""
     if isinstance(frame, pd.DataFrame):
-        names, columns = list(frame.columns), [column for _, column in frame.items()]
+        names, columns = list(frame.columns), [column.array for _, column in frame.items()]
         is_timed = isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex)
         for level, name in enumerate(frame.index.names):
             if (name is not None and name not in names) or (name is None and is_timed):
@@ -175,8 +176,9 @@ def mostly(column: pa.ChunkedArray, pattern: str) -> bool:
 
 
 def joined(*columns: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Cells side by side with a space between; null if any is blank."""
+    """A date and the parts of its time of day as one text; null if any is blank."""
     parts = [pc.utf8_trim_whitespace(column.cast(pa.string())) for column in columns]
+    parts[0] = pc.replace_substring_regex(parts[0], MIDNIGHT, r"\1")
     parts = [pc.if_else(pc.equal(part, ""), None, part) for part in parts]
     return pc.binary_join_element_wise(*parts, " ")
 

@@ -21,6 +21,8 @@ import pyarrow.csv
 
 import contim_ppl as cp
 
+REPEATS = 5
+PATIENCE = 6  # CPU seconds after which a call is not repeated
 DAY_FIRST = "%d/%m/%Y %H:%M:%S"
 
 
@@ -43,23 +45,25 @@ def tables(rows: int) -> Iterator[tuple[str, pa.Table, str | None]]:
     yield "numeric times, text labels", pa.table({**names, "time": seconds}), None
 
 
-def best_time(call: Callable[[], object], repeats: int) -> float:
+def best_time(call: Callable[[], object]) -> float:
     times = []
-    for _ in range(repeats):
+    for _ in range(REPEATS):
+        if sum(times) > PATIENCE:
+            break
         start = time.process_time()
         call()
         times.append(time.process_time() - start)
     return min(times)
 
 
-def compare(path: Path, date_format: str | None, repeats: int) -> tuple[float, float, float]:
+def compare(path: Path, date_format: str | None) -> tuple[float, float, float]:
     """Seconds for `read_edges`, for pandas and for Arrow, each parsing the dates too."""
     pandas_dates = {"parse_dates": ["time"], "date_format": date_format} if date_format else {}
     arrow_dates = pyarrow.csv.ConvertOptions(timestamp_parsers=[pyarrow.csv.ISO8601, DAY_FIRST])
     return (
-        best_time(lambda: cp.read_edges(path), repeats),
-        best_time(lambda: pd.read_csv(path, **pandas_dates), repeats),
-        best_time(lambda: pyarrow.csv.read_csv(path, convert_options=arrow_dates), repeats),
+        best_time(lambda: cp.read_edges(path)),
+        best_time(lambda: pd.read_csv(path, **pandas_dates)),
+        best_time(lambda: pyarrow.csv.read_csv(path, convert_options=arrow_dates)),
     )
 
 
@@ -75,7 +79,7 @@ def main(sizes: list[int]) -> None:
                 with path.open("wb") as file:
                     file.write(b"sender,receiver,time\n")
                     pyarrow.csv.write_csv(table, file, unquoted)
-                ours, pandas, arrow = compare(path, date_format, 7 if rows <= 10**6 else 2)
+                ours, pandas, arrow = compare(path, date_format)
                 ratios = f"{ours / pandas:.2f} | {ours / arrow:.2f}"
                 print(f"| {rows:,} | {name} | {ours:.3g} | {ratios} |", flush=True)
 

@@ -68,7 +68,6 @@ SPELLINGS = {
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "Windows-1252": CLEAN.encode("cp1252"),
     "quoted": FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL),
     "padded": FRAME.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC).replace(",", ", "),
     "row numbers": FRAME.to_csv(),
@@ -118,6 +117,11 @@ def test_every_format_gives_the_clean_events(read, name):
     assert rows_of(read(FORMATS[name](), name)) == EXPECTED
 
 
+def test_a_guessed_code_page_is_reported(read):
+    with pytest.warns(cp.DataWarning, match="1252.*encoding="):
+        assert rows_of(read(CLEAN.encode("cp1252"))) == EXPECTED
+
+
 def test_open_files():
     assert rows_of(cp.read_edges(io.StringIO(CLEAN))) == EXPECTED
     assert rows_of(cp.read_edges(io.BytesIO(CLEAN.encode()))) == EXPECTED
@@ -140,7 +144,24 @@ def test_date_and_clock_in_two_columns(read, text):
 
 def test_a_date_column_does_not_hide_an_unnamed_clock(read):
     text = "from,to,date,hh:mm\na,b,2024-01-13,09:30\n"
+    with pytest.raises(ValueError, match=r"time=\('date', 'hh:mm'\)"):
+        read(text)
+    assert read(text, time="date").start == pd.Timestamp("2024-01-13")
     assert read(text, time=("date", "hh:mm")).start == pd.Timestamp("2024-01-13 09:30")
+
+
+def test_date_and_clock_as_typed_cells(read):
+    moment = pd.Timestamp("2024-01-13 09:30")
+    frame = pd.DataFrame(
+        {"from": ["a"], "to": "b", "date": moment.normalize(), "time": moment.time()}
+    )
+    assert cp.EdgeEvents.from_frame(frame).start == moment
+    assert read(workbook(a=frame), "a.xlsx").start == moment
+
+
+def test_a_whole_email_in_a_cell(read):
+    assert len(read('from,to,t,body\na,b,1,"' + "Hello, you.\n" * 200_000 + '"\nb,a,2,Hi\n')) == 2
+    assert len(read('from,to,t,body\na,b,1,"' + "Hello, you. " * 20_000 + '"\nb,a,2,Hi\n')) == 2
 
 
 def test_json_keeps_long_numbers_exact(read):
@@ -260,7 +281,7 @@ def test_size_limit(read, monkeypatch, name):
 
 def test_what_only_the_last_rows_of_a_long_file_show(read):
     text = "sender,receiver,time\n" + "".join(f"7,8,{n}\n" for n in range(400_000))
-    events = read((text + "007,Zoë,400000.5\n").encode("cp1252"))
+    events = read((text + "007,Zoë,400000.5\n").encode())
     assert events.nodes.tolist() == ["007", "7", "8", "Zoë"]
     assert (len(events), events.end) == (400_001, 400_000.5)
     with pytest.raises(ValueError, match="line 400003"):
