@@ -1,1 +1,1 @@
-"""forecasting."""
+"""Forecasts, simulated continuations and comparisons of fits."""

@@ -1,7 +1,91 @@
 """The methods of a fit that forecast."""
 
+from functools import cached_property
+from typing import Any
+
+from contim_ppl.forecasting import runs
+from contim_ppl.forecasting.horizon import Horizon
+from contim_ppl.forecasting.outlook import average_rate
 from contim_ppl.posterior import Posterior
+from contim_ppl.rate import Rate
 
 
 class Forecasts(Posterior):
     """The methods of a fit that forecast."""
+
+    def forecast(
+        self,
+        events: Any,
+        start: Any,
+        end: Any,
+        *,
+        num_samples: int | None = None,
+        seed: int = 0,
+        max_events: int | None = None,
+        point_estimate: bool = False,
+        realization: Any = None,
+    ) -> Any:
+        """Forecast the window (start, end] from the events up to `start`.
+
+        Args:
+            events: The history, which may reach past training. Events after `start` are not read.
+            start: A time, as the events tell it. So is `end`.
+            num_samples: Draws of the future. By default 1,000, or down to 40 for a busy window.
+            seed: Decides the draws.
+            max_events: A draw is stopped past this many events, and one event's descendants past a
+                tenth of it. By default ten times the usual count of such a window, and at least
+                5,000. It warns if that cuts over 5% of the draws short.
+            point_estimate: Use the mean parameters in every draw. That is several times quicker
+                and as good for ranking pairs, but the intervals are too narrow.
+            realization: Which one to continue, for streams that have several.
+
+        Returns:
+            A `Forecast`, or for streams a `StreamForecast`.
+        """
+        horizon = Horizon.of(self, events, start, end, realization)
+        options = num_samples, seed, max_events, point_estimate
+        return runs.forecast(self, self._average_rate, horizon, *options)
+
+    def simulate(
+        self,
+        events: Any = None,
+        start: Any = None,
+        end: Any = None,
+        *,
+        num_samples: int | None = None,
+        seed: int = 0,
+        max_events: int | None = None,
+        realization: Any = None,
+    ) -> Any:
+        """Draw whole sets of events exactly, each from its own draw of the posterior.
+
+        With `start` and `end` they continue the events up to `start`. With neither, they are
+        replicates of the events' own window, given its history.
+
+        Args:
+            events: The training events by default.
+            start: A time, as the events tell it. So is `end`.
+            num_samples: Return a list of this many, instead of one.
+            seed: Decides the draws.
+            max_events: The cap on a draw. By default 100 times the count that the window would
+                have at the pace of training, within 100,000 and 20 million.
+            realization: Which one to continue, for streams that have several.
+
+        Returns:
+            `EdgeEvents` or `EventStreams`, with the earlier events as history.
+
+        Raises:
+            ExplosionError: If a draw passes `max_events`.
+        """
+        events = self.events if events is None else events
+        if start is None and end is None and realization is None:
+            horizon = Horizon.replicating(self, events)
+        elif start is None or end is None:
+            raise ValueError("Give start and end to continue the events, or neither to replicate.")
+        else:
+            horizon = Horizon.of(self, events, start, end, realization)
+        return runs.simulate(self, self._average_rate, horizon, num_samples, seed, max_events)
+
+    @cached_property
+    def _average_rate(self) -> Rate:
+        return average_rate(self)

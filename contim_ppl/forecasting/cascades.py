@@ -1,0 +1,212 @@
+"""Many futures of one window, simulated a generation at a time.
+
+A *cascade* is a root, which the background or the history caused, and all its descendants. With
+each node's contacts held as they were at the start, cascades are independent. So the futures that
+share a posterior draw are simulated as one, and its roots are dealt out among them.
+"""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from contim_ppl.forecasting.outlook import Outlook, scaled
+from contim_ppl.partners import ContactIndex
+from contim_ppl.rate import Rate
+from contim_ppl.relations import Edges
+from contim_ppl.simulation import MAX_EVENTS, Brood, ExplosionError, Simulator
+
+TIME_STEPS = 96
+_LATEST = 2048  # events of the history that are never thinned
+_TRIGGERS_PER_ROOT = 20  # kept of older ones, so that thinning adds little to the roots' variance
+_EVENTS_IN_ALL = 1_000_000
+_FEWEST_DRAWS, _MOST_DRAWS = 40, 1000
+_EVENTS_AT_ONCE = 300_000
+_KEPT_EVENTS, _KEPT_ENTRIES = 400_000, 12_000_000
+_CAP_OVER_USUAL, _LOWEST_CAP = 10, 5000
+
+
+class Cascades(NamedTuple):
+    """Simulated events, with parents before their children.
+
+    Attributes:
+        parent: The parent's row, or -1 for a root.
+        root: The row of the cascade's root.
+        draw: Which future the event is in.
+    """
+
+    brood: Brood
+    parent: np.ndarray
+    root: np.ndarray
+    draw: np.ndarray
+
+    def at(self, is_kept: np.ndarray) -> "Cascades":
+        """Some whole cascades."""
+        row = np.append(np.cumsum(is_kept) - 1, -1)
+        parent, root = row[self.parent[is_kept]], row[self.root[is_kept]]
+        return Cascades(self.brood.at(is_kept), parent, root, self.draw[is_kept])
+
+    @classmethod
+    def join(cls, parts: list["Cascades"]) -> "Cascades":
+        """Separate sets of cascades as one."""
+        sizes = [len(part.draw) for part in parts]
+        offset = np.repeat(np.cumsum(sizes) - sizes, sizes)
+        broods, *columns = zip(*parts, strict=True)
+        parent, root, draw = map(np.concatenate, columns)
+        parent = np.where(parent < 0, -1, parent + offset)
+        return cls(Brood.join(list(broods)), parent, root + offset, draw)
+
+
+class Futures:
+    """Draws of a window's events.
+
+    Args:
+        outlook: The parameters and the window.
+        t_start: From when events are counted.
+        rng: The source of randomness.
+        num_samples: How many draws; by default as many as make about a million events.
+        max_events: Past how many events a draw is stopped; by default ten times the usual.
+        point_estimate: Whether all draws use the mean rate.
+
+    Attributes:
+        times: Even model times over the window, shape (TIME_STEPS + 1,).
+        cumulative: Each draw's count up to those times.
+        stopped: Which draws passed `max_events`, or had a cascade that passed a tenth of it.
+        level: The mean of the draws' background levels.
+        sample: The events of `sample_size` of the draws.
+    """
+
+    def __init__(
+        self,
+        outlook: Outlook,
+        t_start: float,
+        rng: np.random.Generator,
+        num_samples: int | None,
+        max_events: int | None,
+        point_estimate: bool,
+    ) -> None:
+        self._outlook, self._risk, self._rng = outlook, outlook.risk, rng
+        self._history = Edges.of(self._risk.events)
+        self.times = np.linspace(t_start, self._risk.events.t_end, TIME_STEPS + 1)
+        usual = self._usual_count()
+        size = num_samples or int(np.clip(_EVENTS_IN_ALL / usual, _FEWEST_DRAWS, _MOST_DRAWS))
+        self.max_events = max_events or max(int(_CAP_OVER_USUAL * usual), _LOWEST_CAP)
+        levels = outlook.levels(size, rng)
+        self.level = float(levels.mean())
+
+        groups = 1 if point_estimate else min(math.isqrt(3 * size), outlook.fit.num_rates)
+        groups = min(max(groups, math.ceil(size * usual / _EVENTS_AT_ONCE)), size)
+        width = sum(spec.components for spec in outlook.mean.specs)
+        kept = max(min(_KEPT_EVENTS, _KEPT_ENTRIES / width) / usual, 1)
+        is_kept = np.arange(size) < kept
+        self.cumulative = np.zeros((size, TIME_STEPS + 1), np.int64)
+        self.stopped, parts = np.zeros(size, bool), []
+        for group in range(groups):
+            index = group * outlook.fit.num_rates // groups
+            rate = outlook.mean if point_estimate else outlook.draw(index)
+            draws = np.arange(group, size, groups)
+            cascades, self.stopped[draws] = self._simulate(rate, levels[draws])
+            self.cumulative[draws] = self._counted(cascades, len(draws))
+            cascades = cascades._replace(draw=draws[cascades.draw])
+            parts.append(cascades.at(is_kept[cascades.draw]))
+
+        self.sample = Cascades.join(parts)
+        # A few runaways would swamp every mean. When most run away, they are the forecast.
+        if self.stopped[is_kept].mean() < 0.5:
+            is_kept &= ~self.stopped
+            self.sample = self.sample.at(is_kept[self.sample.draw])
+        self.sample_size = int(is_kept.sum())
+
+    @cached_property
+    def contacts(self) -> ContactIndex:
+        """Each node's contacts as of the start."""
+        return ContactIndex(self._history, self._risk.events.num_nodes)
+
+    def contacts_among(self, num_nodes: int) -> ContactIndex:
+        """The same in a network that may have further nodes."""
+        is_same = num_nodes == self._risk.events.num_nodes
+        return self.contacts if is_same else ContactIndex(self._history, num_nodes)
+
+    def _usual_count(self) -> float:
+        """What the window would hold at the pace of training, or of the latest or next events."""
+        events, t = self._risk.events, self._history.t
+        latest = len(t) - np.searchsorted(t, 2 * events.t_start - events.t_end)
+        usual = max(self._outlook.count_at_training_pace, latest, 1)
+        if usual > MAX_EVENTS / _CAP_OVER_USUAL:
+            raise ValueError(
+                f"This window would hold about {usual:,.0f} events, and a forecast takes at most "
+                f"{MAX_EVENTS // _CAP_OVER_USUAL:,}. Shorten it, or check the unit of time."
+            )
+        return float(max(usual, sum(roots for _, roots in self._strata)))
+
+    @cached_property
+    def _strata(self) -> list[tuple[np.ndarray, int]]:
+        """Ever longer and older runs of the history's rows, and how many roots each causes."""
+        simulator, strata = Simulator(self._outlook.mean, self._risk, self._rng), []
+        stop, size = len(self._history.t), _LATEST
+        while stop > 0:
+            rows = np.arange(max(stop - size, 0), stop)
+            strata.append((rows, len(self._offspring(simulator, rows).t)))
+            stop, size = stop - size, size * 4
+        return strata
+
+    def _offspring(self, simulator: Simulator, rows: np.ndarray) -> Brood:
+        labels = self._outlook.history_labels(rows, self._rng)
+        return simulator.offspring(self._history.at(rows), labels)
+
+    def _roots(self, rate: Rate, levels: np.ndarray) -> tuple[Brood, np.ndarray]:
+        """The roots of as many futures as there are levels, and the future of each."""
+        rng, size, drifting = self._rng, len(levels), self._outlook.drifting
+        rate = scaled(scaled(rate, range(len(rate.specs)), size), drifting, levels.mean())
+        broods = [Simulator(rate, self._risk, rng).immigrants()]
+        for rows, roots in self._strata:
+            # Old events cause little each, so every n-th stands for n of them.
+            stride = max(len(rows) // max(_TRIGGERS_PER_ROOT * roots, _LATEST), 1)
+            simulator = Simulator(scaled(rate, range(len(rate.specs)), stride), self._risk, rng)
+            broods.append(self._offspring(simulator, rows[rng.integers(stride) :: stride]))
+        brood = Brood.join(broods)
+        draw, drifts = rng.integers(size, size=len(brood.t)), np.isin(brood.term, drifting)
+        draw[drifts] = rng.choice(size, drifts.sum(), p=levels / levels.sum())
+        return brood, draw
+
+    def _simulate(self, rate: Rate, levels: np.ndarray) -> tuple[Cascades, np.ndarray]:
+        """The futures of one rate, and which were stopped."""
+        size = len(levels)
+        simulator = Simulator(rate, self._risk, self._rng, 4 * size * self.max_events)
+        has_rules = any(spec.partners for spec in rate.specs)
+        brood, draw = self._roots(rate, levels)
+        parent, root = np.full(len(draw), -1), np.arange(len(draw))
+        waves, first_row = [], 0
+        counts, stopped = np.zeros(size, np.int64), np.zeros(size, bool)
+        sizes = np.zeros(len(root), np.int64)
+        while True:
+            brood = simulator.fill(brood, self.contacts) if has_rules else brood
+            waves.append((brood, parent, root, draw))
+            counts += np.bincount(draw, minlength=size)
+            np.add.at(sizes, root, 1)
+            # One runaway conversation is stopped early, and the rest of its future goes on.
+            is_over = sizes[root] * _CAP_OVER_USUAL > self.max_events
+            is_over |= counts[draw] > self.max_events
+            stopped[draw[is_over]] = True
+            live = np.flatnonzero(~is_over)
+            if not len(live):
+                break
+            live = live[np.argsort(brood.t[live], kind="stable")]
+            try:
+                children = simulator.offspring(brood.edges.at(live), brood.label[live])
+            except ExplosionError:
+                stopped[draw[live]] = True
+                break
+            # Simulated times differ, so a parent's time names it.
+            source = live[np.searchsorted(brood.t[live], children.parent_t)]
+            parent, root, draw = first_row + source, root[source], draw[source]
+            brood, first_row = children, first_row + len(brood.t)
+        broods, *columns = zip(*waves, strict=True)
+        return Cascades(Brood.join(list(broods)), *map(np.concatenate, columns)), stopped
+
+    def _counted(self, cascades: Cascades, size: int) -> np.ndarray:
+        """Each future's count from the first of `times` up to each."""
+        step = np.searchsorted(self.times[:-1], cascades.brood.t)
+        place = (cascades.draw * len(self.times) + step)[step > 0]
+        return np.bincount(place, minlength=size * len(self.times)).reshape(size, -1).cumsum(axis=1)

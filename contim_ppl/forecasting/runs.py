@@ -1,0 +1,76 @@
+"""Puts a forecast, or exact simulations, together from a fit and a horizon."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from contim_ppl.forecasting.cascades import Futures
+from contim_ppl.forecasting.forecast import Forecast, StreamForecast
+from contim_ppl.forecasting.horizon import Horizon
+from contim_ppl.forecasting.outlook import Outlook, scaled
+from contim_ppl.posterior import Posterior
+from contim_ppl.rate import Rate
+from contim_ppl.simulation import MAX_EVENTS, Simulator
+
+_TOLERATED_EXPLOSIONS = 0.05  # beyond this share, the 90% interval's upper end is the cap
+_CAP_OVER_USUAL, _LOWEST_CAP = 100, 100_000
+
+
+class ExplosionWarning(UserWarning):
+    """So many of a forecast's draws were stopped at the cap that it understates the counts."""
+
+
+def forecast(
+    fit: Posterior,
+    average: Rate,
+    horizon: Horizon,
+    num_samples: int | None,
+    seed: int,
+    max_events: int | None,
+    point_estimate: bool,
+) -> Forecast | StreamForecast:
+    """See `Fit.forecast`."""
+    _check_counts(num_samples=num_samples, max_events=max_events)
+    outlook, rng = (
+        Outlook(fit, average, horizon.simulated, horizon.t_start),
+        np.random.default_rng(seed),
+    )
+    futures = Futures(outlook, horizon.t_start, rng, num_samples, max_events, point_estimate)
+    if (share := futures.stopped.mean()) > _TOLERATED_EXPLOSIONS:
+        warnings.warn(
+            f"{share:.0%} of the draws ran away and were cut short by max_events="
+            f"{futures.max_events:,}, so the forecast's upper end is below the model's. Some "
+            "events cause over one offspring each. Shorten the window, or raise max_events.",
+            ExplosionWarning,
+            stacklevel=3,
+        )
+    return (Forecast if horizon.streams is None else StreamForecast)(horizon, outlook, futures)
+
+
+def simulate(
+    fit: Posterior,
+    average: Rate,
+    horizon: Horizon,
+    num_samples: int | None,
+    seed: int,
+    max_events: int | None,
+) -> Any:
+    """See `Fit.simulate`."""
+    _check_counts(num_samples=num_samples, max_events=max_events)
+    risk, rng = horizon.simulated, np.random.default_rng(seed)
+    outlook, results = Outlook(fit, average, risk, horizon.t_start), []
+    usual = _CAP_OVER_USUAL * outlook.count_at_training_pace
+    cap = max_events or int(np.clip(usual, _LOWEST_CAP, MAX_EVENTS))
+    for level in outlook.levels(num_samples or 1, rng):
+        rate = scaled(outlook.draw(int(rng.integers(fit.num_rates))), outlook.drifting, level)
+        labels = outlook.history_labels(np.arange(len(risk.history)), rng)
+        edges = Simulator(rate, risk, rng, cap).run(labels).edges
+        results.append(horizon.filled(edges, average.reach))
+    return results if num_samples else results[0]
+
+
+def _check_counts(**counts: Any) -> None:
+    for name, count in counts.items():
+        if count is not None and not (isinstance(count, int | np.integer) and count > 0):
+            raise ValueError(f"{name}={count!r} must be a whole number, at least 1.")

@@ -1,0 +1,184 @@
+"""How the offspring of some triggers spread over the pairs, in one stretch of a window."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from contim_ppl.arrays import Grouping, product, take
+from contim_ppl.forecasting.pair_table import PairTable
+from contim_ppl.likelihood.event_pass import heights
+from contim_ppl.likelihood.overlap import Recording, TimeOverlap
+from contim_ppl.likelihood.pairs import OTHER
+from contim_ppl.partners import Partners
+from contim_ppl.rate import Rate
+from contim_ppl.relations import Edges, End
+from contim_ppl.risk import RiskSet
+
+_MOST_STRETCHES = 12
+_TRIGGERS_AT_ONCE = 4096
+_CANDIDATES_AT_ONCE = 1 << 20
+
+
+def stretches(risk: RiskSet) -> Iterator[RiskSet]:
+    """Parts of a window in which nobody joins or leaves; even parts if those are too many."""
+    cuts = risk.epochs
+    if len(cuts) > _MOST_STRETCHES + 1:
+        cuts = np.linspace(cuts[0], cuts[-1], _MOST_STRETCHES + 1)
+    for low, high in pairwise(cuts):
+        yield RiskSet(risk.events.replace(t_start=low, t_end=high))
+
+
+class Spread:
+    """The integrals of a rate over a stretch. A node that is there for half of it counts half.
+
+    A trigger's *load* is the integral of a term's kernels, shape (K,). The count that it adds to
+    a pair is its load times that pair's `weights`. An undirected pair has the sum of its two ways.
+
+    Args:
+        rate: One value of the parameters.
+        risk: The stretch.
+        contacts: The `Contacts` that partner rules read; None if there are no rules.
+    """
+
+    def __init__(self, rate: Rate, risk: RiskSet, contacts: Any) -> None:
+        self.rate, self.risk, self._contacts, events = rate, risk, contacts, risk.events
+        self._size, self._ways = events.num_nodes, 1 if events.directed else 2
+        stay = np.maximum(risk.leave - risk.join, 0) / (events.t_end - events.t_start)
+        self._present = {end: able * stay for end, able in risk.able.items()}
+        self._recording = Recording.of(risk, rate.rhythm_clock)
+        self._shares: dict[tuple[End, Partners], PairTable] = {}
+
+    def loads(self, triggers: Edges, labels: np.ndarray | None) -> dict[int, np.ndarray]:
+        """Each excitation's loads of some triggers, given their label probabilities."""
+        specs, by_clock = self.rate.specs, defaultdict(list)
+        for term, spec in enumerate(specs):
+            if spec.relation and spec.clock:
+                by_clock[spec.clock].append(term)
+        loads = {}
+        for clock, terms in by_clock.items():
+            kernels = [heights(specs[term], self.rate.factors[term]) for term in terms]
+            whole = self._integrals(triggers.t, clock.edges, np.vstack(kernels) / self._ways)
+            bounds = np.cumsum([len(kernel) for kernel in kernels])[:-1]
+            loads |= dict(zip(terms, np.split(whole, bounds, axis=1), strict=True))
+        for term, load in loads.items():
+            relation = specs[term].relation
+            if specs[term].labelled:
+                load *= labels
+            if relation and relation.by_sender:
+                load *= triggers.sender[:, None] == np.arange(load.shape[1])
+        return loads
+
+    def weights(self, term: int, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """What a term's loads are multiplied by for some pairs, shape (pairs, K)."""
+        spec, pair = self.rate.specs[term], self.rate.factors[term].pair
+        if spec.relation and spec.partners:
+            end = spec.relation.free[0]
+            node, picked = (i, j) if end == "receiver" else (j, i)
+            shares = [self._share_table(end, rule).at(node, picked) for rule in spec.partners]
+            return take(self._node_weights(term, OTHER[end]), node) * np.column_stack(shares)
+        group = np.array(spec.groups)
+        return product(
+            take(self._node_weights(term, "sender"), i),
+            take(self._node_weights(term, "receiver"), j),
+            None if pair is None else pair[group[i], group[j]],
+        )
+
+    def open_table(self, sums: dict[int, np.ndarray]) -> PairTable:
+        """The backgrounds and the relations with an open end, given their loads' sums by key."""
+        tables, picks = [], defaultdict(float)  # type: ignore[var-annotated]
+        for term, spec in enumerate(self.rate.specs):
+            relation = spec.relation
+            if relation is None:
+                tables.append(self._product_table(term, "sender", self._background_load(term)))
+            elif spec.partners:
+                totals = sums[term] * self._node_weights(term, relation.target[0])
+                for rule, total in zip(spec.partners, totals.T, strict=True):
+                    picks[relation.free[0], rule] += total
+            elif relation.free:
+                keyed = relation.target[0] if relation.target else "sender"
+                tables.append(self._product_table(term, keyed, sums[term]))
+        for end in self.risk.able:
+            own = [
+                self._share_table(e, rule).times(n) for (e, rule), n in picks.items() if e == end
+            ]
+            if own:
+                table = PairTable.total(own)
+                tables.append(table if end == "receiver" else table.flipped())
+        nothing = np.empty((self._size, 0))
+        return PairTable.total(tables or [PairTable.low_rank(nothing, nothing)])
+
+    def _integrals(self, t: np.ndarray, edges: np.ndarray, kernels: np.ndarray) -> np.ndarray:
+        events, result = self.risk.events, np.zeros((len(t), len(kernels)))
+        order = np.argsort(t, kind="stable")
+        for start in range(0, len(t), _TRIGGERS_AT_ONCE):
+            rows = order[start : start + _TRIGGERS_AT_ONCE]
+            # Triggers close in time reach the stretch through the same few cells.
+            first = max(int(np.searchsorted(edges, events.t_start - t[rows[-1]])) - 1, 0)
+            stop = int(np.searchsorted(edges[:-1], events.t_end - t[rows[0]]))
+            if first < stop:
+                times = t[rows, None] + edges[first : stop + 1]
+                time = np.diff(self._recording.elapsed(times, self.rate.rhythm))
+                result[rows] = np.maximum(time, 0) @ kernels[:, first:stop].T
+        return result
+
+    def _background_load(self, term: int) -> np.ndarray:
+        spec, rate = self.rate.specs[term], self.rate
+        time = TimeOverlap(self.risk, spec.clock, rate.rhythm_clock).at(rate.rhythm).sum(axis=0)
+        return heights(spec, rate.factors[term]) @ time / self._ways
+
+    def _node_weights(self, term: int, end: End) -> np.ndarray:
+        present, weights = self._present[end][:, None], getattr(self.rate.factors[term], end)
+        return present * (np.ones(self.rate.specs[term].components) if weights is None else weights)
+
+    def _product_table(self, term: int, keyed: End, load: np.ndarray) -> PairTable:
+        ends = {end: self._node_weights(term, end) for end in self.risk.able}
+        ends[keyed] = ends[keyed] * load
+        left, right, pair = ends["sender"], ends["receiver"], self.rate.factors[term].pair
+        if pair is not None:
+            group = np.array(self.rate.specs[term].groups)
+            left = left[:, None] * pair[group]
+            right = right[:, None] * np.eye(len(pair))[group][..., None]
+        return PairTable.low_rank(left.reshape(self._size, -1), right.reshape(self._size, -1))
+
+    def _share_table(self, end: End, rule: Partners) -> PairTable:
+        """[node, partner]: the probability that the node picks the partner for `end`."""
+        key = (end if self.risk.events.bipartite else "receiver"), rule
+        if key not in self._shares:
+            is_common = rule.kind == "active"
+            table = self._common_picks(*key) if is_common else self._own_picks(*key)
+            total, present = table.margins()[0], self._present[end]
+            has_some = total > 0.5
+            table = table.times(has_some / np.maximum(total, 1))
+            fallback = ~has_some / np.maximum(present.sum() - present, 1e-300)
+            anyone = PairTable.low_rank(fallback[:, None], present[:, None])
+            self._shares[key] = PairTable.total([table, anyone])
+        return self._shares[key]
+
+    def _own_picks(self, end: End, rule: Partners) -> PairTable:
+        """How often each node's list holds each partner."""
+        step, parts = _CANDIDATES_AT_ONCE // max(rule.width, 1), []
+        for start in range(0, self._size, step):
+            node = np.arange(start, min(start + step, self._size))
+            listed = rule.candidates(self._contacts, self.risk, end, node, self._middle(node))
+            is_valid = listed >= 0
+            bounds = np.append(0, np.cumsum(is_valid.sum(axis=1))).astype(np.int32)
+            entries = np.ones(bounds[-1]), listed[is_valid], bounds
+            parts.append(sparse.csr_array(entries, shape=(len(node), self._size)))
+            parts[-1].sum_duplicates()
+        nothing = np.empty((self._size, 0))
+        return PairTable(nothing, nothing, sparse.vstack(parts, format="csr"))
+
+    def _common_picks(self, end: End, rule: Partners) -> PairTable:
+        """`_own_picks` for a list that all nodes share, which has rank one."""
+        everybody = np.array([self._size])
+        listed = rule.candidates(self._contacts, self.risk, end, everybody, self._middle(everybody))
+        listed = listed[listed >= 0]
+        counts = Grouping(listed, self._size).sum(np.ones((len(listed), 1)))
+        return PairTable.low_rank(np.ones((self._size, 1)), counts)
+
+    def _middle(self, like: np.ndarray) -> np.ndarray:
+        return np.full(len(like), (self.risk.events.t_start + self.risk.events.t_end) / 2)
