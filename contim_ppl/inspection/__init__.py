@@ -1,1 +1,1 @@
-"""inspection."""
+"""Explains, checks, plots and saves a fit. `methods` gives `Fit` its share of all that."""

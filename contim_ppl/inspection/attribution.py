@@ -1,0 +1,152 @@
+"""Attribution: what caused each event, what each node does, and which events were unexpected."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from contim_ppl.arrays import product
+from contim_ppl.inspection.causes import NO_PARENT, Causes, find_causes
+from contim_ppl.inspection.compensator import Compensator
+from contim_ppl.inspection.rows import Scored, component_names, curve_name, draws_of
+from contim_ppl.posterior import Posterior
+from contim_ppl.relations import REPLY
+from contim_ppl.risk import RiskSet
+from contim_ppl.terms import Factors
+
+
+def event_table(fit: Posterior, scored: Scored) -> pd.DataFrame:
+    """See `Fit.attribution`."""
+    causes, specs = find_causes(scored), scored.specs
+    shares, total = term_shares(scored, causes)
+    term = shares.argmax(axis=1)
+    names = [name for spec in specs for name in component_names(fit, spec)]
+    component = np.empty(len(term), int)
+    for index, rates in enumerate(causes.rates):
+        first = sum(spec.components for spec in specs[:index])
+        component[term == index] = first + rates[term == index].argmax(axis=1)
+    codes, distinct = pd.factorize(np.array(names, object))
+    columns = {
+        "background": background_share(scored, shares),
+        "term": pd.Categorical.from_codes(term, [spec.name for spec in specs]),
+        "component": pd.Categorical.from_codes(codes[component], distinct.tolist()),
+        **_parent_columns(scored, causes.parent),
+        "parent_probability": np.minimum(causes.parent_rate / total, 1),
+    }
+    if scored.members[0].labelled_reply is not None:
+        labels = fit.labels if scored.given is fit.events else None
+        labels = scored.prediction.labels if labels is None else labels
+        columns["label"] = labels[scored.risk.scored].argmax(axis=1)
+    return scored.frame(columns | {f"p_{s.name}": p for s, p in zip(specs, shares.T, strict=True)})
+
+
+def term_shares(scored: Scored, causes: Causes) -> tuple[np.ndarray, np.ndarray]:
+    """The probability that each term caused each event, shape (events, terms), and the total."""
+    rates = np.column_stack([own @ np.ones(own.shape[1]) for own in causes.rates])
+    total = rates @ np.ones(rates.shape[1])
+    if len(impossible := np.flatnonzero(~(total > 0))):
+        number = scored.numbers[scored.risk.scored[impossible[0]]]
+        raise ValueError(
+            f"Event {number} has rate zero under this fit, so nothing can have caused it. "
+            "Give the model a background term that covers every pair."
+        )
+    return rates / total[:, None], total
+
+
+def background_share(scored: Scored, shares: np.ndarray) -> np.ndarray:
+    """The probability that each event had no trigger."""
+    return shares @ np.array([spec.relation is None for spec in scored.specs], float)
+
+
+def _parent_columns(scored: Scored, parent: np.ndarray) -> dict[str, Any]:
+    events, given, is_missing = scored.events, scored.given, parent == NO_PARENT
+    ends = {"stream": events.source}
+    if not scored.is_streams:
+        ends = {"sender": events.source, "receiver": events.target}
+    t = given.t[scored.given_rows]
+    lag: Any = np.where(is_missing, np.nan, t[scored.risk.scored] - t[parent])
+    if given.timeline.kind == "number":
+        lag = pd.arrays.FloatingArray(lag, is_missing)
+    else:
+        lag = pd.to_timedelta(lag, "D").round("us")
+    labels = scored.nodes.rename(None)
+    return {
+        "parent": pd.arrays.IntegerArray(scored.numbers[parent], is_missing),
+        **{
+            f"parent_{end}": pd.Categorical.from_codes(np.where(is_missing, -1, n[parent]), labels)
+            for end, n in ends.items()
+        },
+        "lag": lag,
+    }
+
+
+def node_table(fit: Posterior, scored: Scored) -> pd.DataFrame:
+    """See `Fit.node_attribution`."""
+    shares, _ = term_shares(scored, find_causes(scored, with_parents=False))
+    points, size, directed = scored.points, len(scored.nodes), scored.events.directed
+    actors = [points.sender] if directed else [points.sender, points.receiver]
+
+    def summed(values: np.ndarray | None) -> np.ndarray:
+        return np.sum([np.bincount(node, values, size) for node in actors], axis=0)
+
+    own = summed(None)
+    columns: dict[str, Any] = {"events": own}
+    if directed and not scored.is_streams:
+        columns = {"sent": own, "received": np.bincount(points.receiver, minlength=size)}
+    columns["background"] = _ratio(summed(background_share(scored, shares)), own)
+    is_reply = [s.relation is not None and s.relation.target == REPLY.target for s in scored.specs]
+    if any(is_reply) and "received" in columns:
+        columns["reply_rate"] = _ratio(summed(shares[:, is_reply].sum(axis=1)), columns["received"])
+    for spec, share in zip(scored.specs, shares.T, strict=True):
+        columns[f"by_{spec.name}"] = summed(share)
+    columns |= {} if scored.is_streams else _memberships(fit, scored)
+    return pd.DataFrame(columns, index=scored.nodes)
+
+
+def node_loads(fit: Posterior, term: int, risk: RiskSet) -> Callable[[Factors], np.ndarray]:
+    """From a background's factors to its components' mean rates, shared out by node weights.
+
+    The result has shape (nodes, K). Each event counts for both its ends.
+    """
+    spec = fit.rates.specs[term]
+    curves = draws_of(fit, f"{curve_name(spec)}_by_component")
+    level = curves.reshape(len(curves), spec.components, -1).mean(axis=(0, 2))
+
+    def loads(factors: Factors) -> np.ndarray:
+        ends = (product(able[:, None] * 1.0, getattr(factors, e)) for e, able in risk.able.items())
+        return level * sum(weights / np.maximum(weights.sum(axis=0), 1e-300) for weights in ends)
+
+    return loads
+
+
+def _memberships(fit: Posterior, scored: Scored) -> dict[str, Any]:
+    loads: dict[str, Any] = {}
+    for term, spec in enumerate(scored.specs):
+        if spec.relation is None:
+            factors = (member.factors[term] for member in scored.members)
+            loads[spec.name] = sum(map(node_loads(fit, term, scored.risk), factors))
+    total = sum(load.sum(axis=1) for load in loads.values())
+    return {
+        f"{name + '_' if len(loads) > 1 else ''}membership_{k}": _ratio(part, total)
+        for name, load in loads.items()
+        for k, part in enumerate(load.T)
+    }
+
+
+def surprise_table(scored: Scored) -> pd.DataFrame:
+    """See `Fit.surprise`."""
+    rates = sum(own.sum(axis=1) for own in find_causes(scored, with_parents=False).rates)
+    t = scored.points.t
+    total = Compensator(scored).at(t, scored.members)
+    overall = np.maximum(total.level, np.maximum(rates, 1e-300))
+    rhythm = scored.members[0].rhythm_at(t, scored.events.timeline)
+    mean_gap = (scored.risk.duration or 1.0) / len(t)
+    with np.errstate(divide="ignore"):
+        who = np.log(overall / rates)
+        when = total.steps - np.log(overall * rhythm * mean_gap)
+    return scored.frame({"surprise": who + when, "who": who, "when": when})
+
+
+def _ratio(top: Any, bottom: Any) -> Any:
+    return pd.arrays.FloatingArray(top / np.where(bottom > 0, bottom, 1), ~(bottom > 0))

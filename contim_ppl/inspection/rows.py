@@ -1,0 +1,117 @@
+"""A fit's rate on some events, and how its rows map back to the events as the user has them."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from contim_ppl.data.streams import EventStreams
+from contim_ppl.posterior import Posterior
+from contim_ppl.prediction import Prediction
+from contim_ppl.rate import Rate
+from contim_ppl.relations import Edges
+from contim_ppl.terms import TermSpec
+
+DRAWS = 32  # their mean is within a fifth of a posterior sd of the posterior mean
+
+
+class Scored:
+    """Some events under a fit.
+
+    Args:
+        fit: The fit.
+        events: The user's events; the training events if None.
+        num_draws: How many draws stand in for a posterior mean that has no closed form.
+
+    Attributes:
+        given: The user's events.
+        events: The same as a network on the fit's nodes and timeline.
+        points: Those of them that are scored, in time order.
+    """
+
+    def __init__(self, fit: Posterior, events: Any = None, num_draws: int = DRAWS) -> None:
+        self.given = fit.events if events is None else events
+        self.events = fit.as_edges(self.given)
+        if not len(self.given):
+            raise ValueError("The window has no events. Check start, end and the split.")
+        self.is_streams = isinstance(self.given, EventStreams)
+        draws = spread_draws(fit, num_draws)
+        members = [fit.mean_rate] if fit.mean_rate else draws
+        self.prediction = Prediction(members, self.events)
+        self.risk, self.specs = self.prediction.risk, self.prediction.specs
+        self.members = [self.prediction.member(index) for index in range(len(members))]
+        self.points = Edges.of(self.events).at(self.risk.scored)
+
+    @cached_property
+    def nodes(self) -> pd.Index:
+        """The labels of the nodes, or of the streams without their sink."""
+        if self.is_streams:
+            return pd.Index(self.events.nodes[:-1].tolist(), name="stream")
+        return pd.Index(self.events.nodes, name="node")
+
+    @cached_property
+    def given_rows(self) -> np.ndarray:
+        """Each row of `events` as a row of `given`. Tied events may sort differently in the two."""
+        given = self.given
+        if self.is_streams or np.array_equal(given.nodes, self.events.nodes):
+            return np.arange(len(given.t))
+        place = self.events.node_index(given.nodes)
+        ends = np.array([place[given.source], place[given.target]])
+        source, target = ends if given.directed else np.sort(ends, axis=0)
+        return np.lexsort(
+            (target, source, self.given.timeline.convert(given.t, self.events.timeline))
+        )
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """Each row's number in `given.to_frame()`. History counts up to -1."""
+        numbers, history = np.empty(len(self.events.t), np.int64), self.risk.history
+        numbers[self.risk.scored] = np.arange(len(self.risk.scored))
+        numbers[history] = np.arange(-len(history), 0)
+        return numbers[self.given_rows]
+
+    def frame(self, columns: dict[str, Any]) -> pd.DataFrame:
+        """`given.to_frame()` with further columns, each of which has one value per point."""
+        added = pd.DataFrame(columns, index=self.numbers[self.risk.scored])
+        return self.given.to_frame().join(added)
+
+
+def spread_draws(fit: Posterior, num_draws: int) -> list[Rate]:
+    """At most so many draws of the rate, evenly spread over all chains."""
+    check_count("num_draws", num_draws)
+    size = min(num_draws, fit.num_rates)
+    return [fit.rates.draw(index * fit.num_rates // size) for index in range(size)]
+
+
+def check_count(name: str, value: Any) -> None:
+    """Refuse an argument that is not a count."""
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name}={value!r} must be a whole number, at least 1.")
+
+
+def curve_name(spec: TermSpec) -> str:
+    """The derived variable that holds a term's rate curve or kernel."""
+    return f"{spec.name}_{'kernel' if spec.relation else 'rate'}"
+
+
+def draws_of(fit: Posterior, name: str) -> np.ndarray:
+    """A derived variable with all chains' draws on the first axis."""
+    values = fit.derived[name].to_numpy()
+    return values.reshape(-1, *values.shape[2:])
+
+
+def component_names(fit: Posterior, spec: TermSpec) -> list[Any]:
+    """What a term's components are called: numbers, partner rules, or exciting streams."""
+    variable = fit.derived[f"{curve_name(spec)}_by_component"]
+    return variable[variable.dims[2]].to_numpy().tolist()
+
+
+def own_rng(seed: int) -> np.random.Generator:
+    """A source of randomness that shares nothing with a simulation from the same seed."""
+    return np.random.default_rng([seed, *b"inspection"])
+
+
+def draw_labels(probs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One label for each row of probabilities."""
+    return (np.cumsum(probs[:, :-1], axis=1) < rng.random((len(probs), 1))).sum(axis=1)
