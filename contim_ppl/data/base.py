@@ -26,11 +26,23 @@ class Events:
 
     timeline: Timeline
     t: np.ndarray
+    t_start: Any
+    t_end: Any
 
     @property
     def unit(self) -> str | None:
         """The unit of model time, which rates are per; None if unknown."""
         return self.timeline.unit
+
+    @property
+    def start(self) -> Any:
+        """Start of the window as the user tells time; one per realization if there are several."""
+        return self.timeline.decode(np.squeeze(self.t_start))
+
+    @property
+    def end(self) -> Any:
+        """End of the window as the user tells time; one per realization if there are several."""
+        return self.timeline.decode(np.squeeze(self.t_end))
 
     def fields(self) -> dict[str, Any]:
         """Every stored field by name, as `from_fields` takes them."""

@@ -223,16 +223,6 @@ class EdgeEvents(base.Events):
         return not (self.can_send.all() and self.can_receive.all())
 
     @property
-    def start(self) -> Any:
-        """Start of the window, as the user tells time."""
-        return self.timeline.decode(self.t_start)
-
-    @property
-    def end(self) -> Any:
-        """End of the window, as the user tells time."""
-        return self.timeline.decode(self.t_end)
-
-    @property
     def sender(self) -> np.ndarray:
         """Label of the sender of each event in the window."""
         return self.nodes[self.source[self.num_history :]]

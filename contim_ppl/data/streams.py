@@ -268,16 +268,6 @@ class EventStreams(base.Events):
         return len(self.realizations)
 
     @property
-    def start(self) -> Any:
-        """Start of the window as the user tells time; one per realization if there are several."""
-        return self.timeline.decode(self.t_start.squeeze())
-
-    @property
-    def end(self) -> Any:
-        """End of the window as the user tells time; one per realization if there are several."""
-        return self.timeline.decode(self.t_end.squeeze())
-
-    @property
     def stream(self) -> np.ndarray:
         """Label of the stream of each event in the windows."""
         return self.streams[self.stream_index[~self.is_history]]
