@@ -14,10 +14,9 @@ _MAX_WIDENING = 32
 
 
 class Bandwidth(NamedTuple):
-    """The choice, and what the search saw."""
+    """The choice, and whether the search went as it should."""
 
     value: float
-    clustered: bool  # events are clearly more clustered than a Poisson process
     stationary: bool  # the integrated covariance levels off and stays level
 
 
@@ -47,24 +46,27 @@ def choose_bandwidth(record: Record) -> Bandwidth:
     pool = np.sqrt(total_time / (np.maximum(counts, 1) * record.num_streams))
     lag, within, within_twice = _pooled_covariance(record, narrowest, widest, pool)
     if not len(lag):  # the record is only a few ticks long
-        return Bandwidth(smallest, clustered=False, stationary=True)
+        return Bandwidth(smallest, stationary=True)
 
     noise = np.sqrt(4 * lag / total_time)
     # With few coincidences the noise is that of a count, and far from normal.
     noise = np.hypot(noise, 3 / counts.sum())
     excess = (within - 1) / noise
     growth = (within_twice - within) / (np.maximum.accumulate(np.maximum(within, 1)) * noise)
-    if max(excess.max(), growth.max()) < 3:
-        typical_gap = total_time * record.num_streams / counts.sum()
-        guess = lag[excess.argmax()] * 1.5 if excess.max() > _QUIET else typical_gap
-        return Bandwidth(max(smallest, min(guess, widest)), clustered=False, stationary=True)
+    if max(excess.max(), growth.max()) < 3.5:
+        typical_gap = total_time / counts.sum()
+        # A faint excess at a long lag is likelier to be chance than excitation.
+        near = excess * (lag < 3 * record.num_streams * typical_gap)
+        guess = 1.5 * lag[near.argmax()] if near.max() > _QUIET else typical_gap
+        return Bandwidth(max(smallest, min(guess, widest)), stationary=True)
 
     # Noise in the timestamps flattens the start of the curve, which must not pass for its end.
     seen = np.flatnonzero(excess >= min(_CLEAR, excess.max()))[0]
     index, stationary = _level_off(lag[seen:], growth[seen:], growth[seen:] * noise[seen:])
+    stationary &= bool(lag[seen + index] < widest / 2)  # or else no level stretch was seen
     # Among few streams, each entry of G carries more of what the window cuts off.
     value = lag[seen + index] * (0.9 + 1 / record.num_streams)
-    return Bandwidth(max(smallest, min(value, 2 * widest)), True, stationary)
+    return Bandwidth(max(smallest, min(value, 2 * widest)), stationary)
 
 
 def _level_off(lag: np.ndarray, growth: np.ndarray, relative: np.ndarray) -> tuple[int, bool]:

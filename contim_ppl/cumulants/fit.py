@@ -154,7 +154,7 @@ def prepare(streams: EventStreams, record: Record, bandwidth: Any) -> Aligned:
     value = positive_length(streams, bandwidth, "bandwidth")
     binned = bin_for(record, value)
     d = record.num_streams
-    return Aligned(binned, Bandwidth(value, True, True), np.zeros(d), np.arange(d))
+    return Aligned(binned, Bandwidth(value, stationary=True), np.zeros(d), np.arange(d))
 
 
 def stable_estimate(found: Match) -> np.ndarray:
@@ -172,16 +172,16 @@ def warn_of_doubts(
 ) -> None:
     """Name what, in these data, keeps the estimate from being trusted."""
     labels = streams.streams[counts > 0]
-    window = streams.timeline.describe(BINS_PER_BANDWIDTH * aligned.binned.width)
+    window = streams.timeline.describe(float(f"{BINS_PER_BANDWIDTH * aligned.binned.width:.4g}"))
     excitation, sd = stable_estimate(found), found.reading_sd
     drifting = found.moments.drift > 5
     is_stationary = aligned.bandwidth.stationary and not drifting.any()
     if not is_stationary:
         whose = f"the rates of {some(labels[drifting])}" if drifting.any() else "the rates"
         warn(
-            f"The streams look non-stationary: {whose} keep varying over times much longer than "
-            f"the bandwidth of {window}. A trend, a daily rhythm or a very slow kernel is then "
-            "partly read as excitation. Fit stretches with steady rates, as realizations."
+            f"The streams look non-stationary: {whose} vary over times as long as "
+            f"the bandwidth of {window}, or longer. A trend, a daily rhythm or a very slow kernel "
+            "is then partly read as excitation. Fit stretches with steady rates, as realizations."
         )
     elif found.misfit > 3 + 20 / len(labels) ** 2:
         warn(
@@ -189,6 +189,7 @@ def warn_of_doubts(
             "expected), and the standard errors are widened to match. Look for inhibition, "
             f"duplicated events, or kernels longer than the bandwidth of {window}."
         )
+    # With no edges found, only the size of the standard errors matters.
     is_vague = np.linalg.norm(sd[excitation > 0]) >= 0.5 * np.linalg.norm(excitation)
     typical_sd = np.sort(sd, axis=None)[sd.size // 2]
     if (counts < _FEW_EVENTS).any():

@@ -12,7 +12,8 @@ from contim_ppl.cumulants.windows import WINDOW_BINS, Windows
 
 _FIRST_SWEEPS, _LATER_SWEEPS, _MAX_PASSES = 6, 30, 3
 _PILOT_EVENTS = 4000  # of the rarest stream
-_SLACK = 0.05
+_PILOT_CELLS = 600_000
+_SLACK = 0.1
 
 
 class Match(NamedTuple):
@@ -40,7 +41,6 @@ def match(binned: Binned) -> Match:
         state.run(_LATER_SWEEPS)
         if np.sum((state.linear.a * np.sqrt(windows.rate) - np.eye(d)) ** 2) < 0.15**2 * d:
             break
-
     moments, sharpness = state.linear.moments, state.sharpness
     freedom = max(moments.size - np.sum(sharpness / (sharpness + state.precision)), 1)
     misfit = float(np.sum(state.linear.residual**2) / freedom)
@@ -52,7 +52,7 @@ def match(binned: Binned) -> Match:
 
 def _opening(binned: Binned, windows: Windows) -> Windows:
     """The start of a long record, which is enough to find a basis; all of a short one."""
-    parts = min(int(windows.total.min()) // _PILOT_EVENTS, 8)
+    parts = min(int(windows.total.min()) // _PILOT_EVENTS, binned.counts.size // _PILOT_CELLS)
     if parts < 2:
         return windows
     ends = np.minimum(np.cumsum(binned.sizes), len(binned.counts) // parts)

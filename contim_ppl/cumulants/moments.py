@@ -124,7 +124,7 @@ def measure(windows: Windows, pilot: np.ndarray, slack: float = 0.0) -> Moments:
     # The rates are estimated from the same events. That cancels part of each block's error, once
     # through the centring and once through the rates in the implied cumulants.
     errors -= time[:, None, None] * value
-    own = (square.sum(axis=0) / total_time + 2 * windows.length) / 3
+    own = (square.sum(axis=0) / windows.inside.sum() + 2 * windows.length) / 3
     errors[:, 1] -= own[rows] * first[:, columns] * np.where(rows == columns, 3, 1)
     errors[:, 2] -= own[columns] * first[:, rows]
     surplus = np.linalg.solve(basis, first.T).T

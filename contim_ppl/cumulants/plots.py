@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from contim_ppl.cumulants.bandwidth import bin_for, choose_bandwidth, search_range
 from contim_ppl.cumulants.fit import MAX_STREAMS
-from contim_ppl.cumulants.record import Record, check_size, positive_length
+from contim_ppl.cumulants.record import MAX_CELLS, Record, check_size, positive_length
 from contim_ppl.cumulants.windows import Windows
 from contim_ppl.data.streams import EventStreams
 
@@ -72,13 +72,15 @@ def plot_cumulants(streams: EventStreams, bandwidth: Any = None, *, ax: Axes | N
         bandwidth = positive_length(streams, bandwidth, "bandwidth")
     pooled = record._replace(stream=[np.zeros_like(s) for s in record.stream], num_streams=1)
     narrowest, widest = search_range(pooled)
-    grid = np.geomspace(max(narrowest, bandwidth / 30), min(widest, 30 * bandwidth), 20)
+    shortest = max(narrowest / 5, bandwidth / 30, 5 * record.duration.sum() / MAX_CELLS)
+    grid = np.geomspace(min(shortest, widest / 4), np.clip(30 * bandwidth, shortest, widest), 20)
     lag, value, error = np.array([_pooled_cumulants(pooled, h) for h in grid]).transpose(1, 2, 0)
 
     ax = ax or plt.subplots(layout="constrained")[1]
     for order, name in enumerate(["covariance", "skewness"]):
         (line,) = ax.plot(lag[order], value[order], marker=".", label=name)
-        low, high = value[order] - 2 * error[order], value[order] + 2 * error[order]
+        factor = np.exp(np.minimum(2 * error[order] / np.maximum(value[order], 1), 5))
+        low, high = value[order] / factor, value[order] * factor
         ax.fill_between(lag[order], low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     ax.axvline(
         bandwidth,
@@ -88,8 +90,9 @@ def plot_cumulants(streams: EventStreams, bandwidth: Any = None, *, ax: Axes | N
     )
     unit = f" ({streams.timeline.unit})" if streams.timeline.unit else ""
     ax.set(xscale="log", yscale="log", xlabel=f"bandwidth H{unit}", ylabel="cumulant / mean rate")
-    ax.set_ylim(0.7 * min(1, max(value[0].min(), 0.1)), 2.5 * max(value.max(), 1))
-    ax.legend()
+    ax.set_ylim(0.7 * min(1, max(value[0].min(), 0.1)), 2 * max(value.max(), 1) ** 1.3)
+    ax.tick_params(which="minor", labelbottom=False)
+    ax.legend(loc="upper left", fontsize="small")
     return ax
 
 

@@ -10,7 +10,9 @@ import numpyro
 import numpyro.distributions as dist
 import xarray as xr
 from numpyro.distributions import constraints
+from numpyro.distributions.transforms import SoftplusTransform
 from numpyro.infer import MCMC, NUTS, init_to_value
+from numpyro.infer.reparam import Reparam
 
 from contim_ppl.arviz_compat import to_arviz
 from contim_ppl.cumulants.fit import prepare, stable_estimate, warn_of_doubts
@@ -21,7 +23,8 @@ from contim_ppl.data.messages import some, warn
 from contim_ppl.data.streams import EventStreams
 
 MAX_STREAMS = 30
-_NEGLIGIBLE = 0.005  # children per event, over all absent edges together
+_NEGLIGIBLE = 0.1  # of a standard error
+_RAW = "excitation_raw"
 
 
 class ObservedCumulants(NamedTuple):
@@ -32,6 +35,7 @@ class ObservedCumulants(NamedTuple):
             standard errors. Pass it as `obs=`.
         rate: Each stream's mean rate, [d].
         start: A point inside the support, near the `nphc` estimate, to start samplers from.
+        sd: The rough uncertainty of each entry, [d, d], to scale samplers by.
         basis: The whitening matrix.
         root: What turns the cumulants of each pair of streams into units of standard error.
     """
@@ -39,6 +43,7 @@ class ObservedCumulants(NamedTuple):
     value: Any
     rate: Any
     start: Any
+    sd: Any
     basis: Any
     root: Any
 
@@ -60,7 +65,7 @@ def observe_cumulants(streams: EventStreams, bandwidth: Any = None) -> ObservedC
     inside = np.minimum(0.1 * found.reading_sd, 5e-4 * rate[:, None] / (rate * len(rate)))
     value = _flat(moments.standardize(moments.value), len(rate))
     start = np.maximum(stable_estimate(found), inside)
-    return ObservedCumulants(value, rate, start, moments.basis, moments.root)
+    return ObservedCumulants(value, rate, start, found.reading_sd, moments.basis, moments.root)
 
 
 class CumulantLikelihood(dist.Distribution):
@@ -123,16 +128,17 @@ def cumulant_hawkes(observed: ObservedCumulants, prior: dist.Distribution | None
     Args:
         observed: From `observe_cumulants`.
         prior: Of each entry, or of the whole matrix. By default an entry is an edge with
-            probability `density` and then has the mean `strength`, and both are sampled too.
+            probability `density` and then has the mean `strength`; both are sampled too.
     """
     d = len(observed.rate)
     if prior is None:
         density = numpyro.sample("density", dist.Beta(1.0, 1.0))
         strength = numpyro.sample("strength", dist.LogNormal(-0.5 * np.log(4 * d), 1.0))
-        is_edge = dist.Categorical(jnp.stack([1 - density, density]))
-        # NUTS needs a density, so an absent edge is a negligible one and not exactly zero.
-        mean = jnp.stack([_NEGLIGIBLE / d, strength])
-        prior = dist.MixtureSameFamily(is_edge, dist.Exponential(1 / mean))
+        # NUTS needs a density, so an absent edge is one far below its noise, not exactly zero.
+        absent = dist.Exponential(1 / jnp.minimum(_NEGLIGIBLE * observed.sd, 0.02 / d))
+        present = dist.Gamma(2.0, jnp.full((d, d), 2 / strength))
+        is_edge = dist.Categorical(jnp.broadcast_to(jnp.stack([1 - density, density]), (d, d, 2)))
+        prior = dist.MixtureGeneral(is_edge, [absent, present], support=constraints.positive)
     prior = prior.expand((d, d)[: 2 - prior.event_dim]).to_event(2 - prior.event_dim)
     excitation = numpyro.sample("excitation", prior)
     numpyro.deterministic("baseline", observed.rate - excitation @ observed.rate)
@@ -162,9 +168,14 @@ def sample_cumulants(
     """
     observed = observe_cumulants(streams, bandwidth)
     with jax.enable_x64(True):
+        start = {
+            "excitation": observed.start,
+            _RAW: SoftplusTransform().inv(observed.start / observed.sd),
+        }
         kernel = NUTS(
-            model,
-            init_strategy=init_to_value(values={"excitation": observed.start}),
+            numpyro.handlers.reparam(model, {"excitation": _Softplus(observed.sd)}),
+            init_strategy=init_to_value(values=start),
+            dense_mass=streams.num_streams <= 5,  # more entries need a longer warm-up
         )
         mcmc = MCMC(
             kernel,
@@ -176,10 +187,36 @@ def sample_cumulants(
         )
         mcmc.run(jax.random.key(seed), observed, extra_fields=("energy",), **options)
         draws = jax.device_get(mcmc.get_samples(group_by_chain=True))
+        draws.pop(_RAW, None)
         stats = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))
     if (share := stats["diverging"].mean()) > 0.01:
         warn(f"{share:.0%} of the draws diverged. Try a smoother or more informative prior.")
     return to_arviz(_tree(draws, stats, streams.streams))
+
+
+class _Softplus(Reparam):
+    """Sample a positive matrix on a scale that is logarithmic only within its noise of zero.
+
+    The data fix sums of entries, and NUTS's usual logarithm would bend those straight ridges.
+    """
+
+    def __init__(self, sd: np.ndarray) -> None:
+        self.sd = sd
+
+    def __call__(self, name: str, fn: dist.Distribution, obs: Any) -> tuple[Any, Any]:
+        support = getattr(fn.support, "base_constraint", fn.support)
+        if fn.shape() != self.sd.shape or support not in (
+            constraints.positive,
+            constraints.nonnegative,
+        ):
+            return fn, obs
+        raw = numpyro.sample(
+            _RAW, dist.ImproperUniform(constraints.real, fn.batch_shape, fn.event_shape)
+        )
+        value = self.sd * jax.nn.softplus(raw)
+        stretch = jax.nn.log_sigmoid(raw).sum(axis=tuple(range(-fn.event_dim, 0)))
+        numpyro.factor(f"{name}_prior", fn.log_prob(value) + stretch)
+        return None, value
 
 
 def _tree(draws: dict, stats: dict, labels: np.ndarray) -> xr.DataTree:

@@ -39,6 +39,8 @@ class Record(NamedTuple):
         gaps = gaps[gaps > 0]
         is_fine = len(gaps) > 0 and gaps.min() * 500 < np.sort(gaps)[len(gaps) // 2]
         tick = 0.0 if is_fine else streams.resolution
+        if tick * 8 > duration.max():  # the smallest of a handful of gaps, and no tick at all
+            tick = 0.0
         return cls(stream, time, duration, streams.num_streams, tick)
 
     @property

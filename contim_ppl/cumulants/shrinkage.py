@@ -10,6 +10,7 @@ import numpy as np
 _RUNG_RATIO = 1.7
 _RUNG_WIDTH = 0.3  # a rung is a normal distribution with this standard deviation over its mean
 _EM_STEPS = 3
+_IMAGINARY = 10
 _PAIRS_AT_ONCE = 256
 
 
@@ -49,8 +50,8 @@ class LadderPrior:
         fit = _relative(-0.5 * (gap**2 / total + np.log(total)), axis=1)
         for _ in range(_EM_STEPS):
             count = self.weight * (1 / (fit @ self.weight) @ fit)
-            # Two imaginary entries keep every size possible.
-            self.weight = (count + 2 * self.vague) / (len(reading) + 2)
+            # Imaginary entries keep every size possible.
+            self.weight = (count + _IMAGINARY * self.vague) / (len(reading) + _IMAGINARY)
         share = fit * self.weight / (fit @ self.weight)[:, None]
         # Pairs cost the square of the number of components, so they skip the idle ones.
         self.in_use = (share.max(axis=0) > 0.02) | (self.location == 0)
@@ -58,11 +59,14 @@ class LadderPrior:
         location, spread = self.location + gain * gap, gain * variance[:, None]
         belief = _summarize(share, location, spread, share[:, 0], axis=1)
 
-        # An imaginary half entry of a rung's width keeps the last component from collapsing.
+        # The last component narrows only on the word of many entries; a few agree by chance.
         share, location, spread = share[:, -1], location[:, -1], spread[:, -1]
-        count = share.sum() + 0.5
-        typical = max((share @ location + 0.5 * self.location[-1]) / count, self.location[1])
-        scatter = share @ ((location - typical) ** 2 + spread) + 0.5 * (_RUNG_WIDTH * typical) ** 2
+        extra = max(0.5, _IMAGINARY - share.sum())
+        count = share.sum() + extra
+        typical = max((share @ location + extra * self.location[-1]) / count, self.location[1])
+        scatter = (
+            share @ ((location - typical) ** 2 + spread) + extra * (_RUNG_WIDTH * typical) ** 2
+        )
         self.location[-1], self.spread[-1] = typical, min(scatter / count, (0.5 * typical) ** 2)
         return belief
 
