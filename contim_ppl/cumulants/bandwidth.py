@@ -33,7 +33,7 @@ def search_range(record: Record) -> tuple[float, float]:
     total_time = record.duration.sum()
     widest = min(total_time / 30, record.typical_duration / 6)
     cells = np.clip(10 * sum(map(len, record.time)), 200_000, MAX_CELLS // 2)
-    narrowest = total_time * max(record.num_streams, 5) / cells
+    narrowest = total_time * max(record.num_streams, 2) / cells
     return record.whole_ticks(min(narrowest, widest / 16)), widest
 
 

@@ -127,7 +127,7 @@ def nphc(streams: EventStreams, bandwidth: Any = None) -> NPHCFit:
             return whole
         whole = np.zeros((*values.shape[:-2], len(active), len(active)))
         whole[..., ~active] = unknown
-        whole[..., *np.ix_(active, active)] = values
+        whole[..., np.outer(active, active)] = values.reshape(*values.shape[:-2], -1)
         return whole
 
     fit = NPHCFit(

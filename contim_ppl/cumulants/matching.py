@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contim_ppl.cumulants.moments import Moments, measure, symmetric_start
+from contim_ppl.cumulants.moments import Linearized, Moments, measure, symmetric_start
 from contim_ppl.cumulants.propagation import Propagation
 from contim_ppl.cumulants.record import Binned
 from contim_ppl.cumulants.shrinkage import Belief
@@ -14,6 +14,8 @@ _FIRST_SWEEPS, _LATER_SWEEPS, _MAX_PASSES = 6, 30, 3
 _PILOT_EVENTS = 4000  # of the rarest stream
 _PILOT_CELLS = 600_000
 _SLACK = 0.1
+_MAX_REVERSALS = 20
+_HOPELESS = 30  # in chi-square
 
 
 class Match(NamedTuple):
@@ -47,7 +49,43 @@ def match(binned: Binned) -> Match:
     # The weights ignore correlation between pairs; the spread over time blocks does not.
     ratio = np.maximum(state.solver.noise_ratio(moments.block_errors), 0.8)
     ratio *= max(1.0, misfit / (1 + 2 * np.sqrt(2 / freedom)))
-    return Match(state.belief, state.reading, np.sqrt(ratio / sharpness), moments, misfit)
+    return Match(
+        _admit_reversals(state), state.reading, np.sqrt(ratio / sharpness), moments, misfit
+    )
+
+
+def _admit_reversals(state: Propagation) -> Belief:
+    """Widen the belief for edges that fit about as well when they point the other way.
+
+    Rotating two rows of Λ^(-1/2)(I - G) reverses an edge and leaves the covariance as it was. The
+    misfit can have a second minimum there, of which the local curvature knows nothing.
+    """
+    linear, (mean, variance, absent) = state.linear, state.belief
+    excitation, scale = linear.excitation, np.sqrt(linear.moments.rate)[:, None]
+    identity = np.eye(len(mean))
+    factor, candidates = (identity - excitation) / scale, []
+    for i, j in np.argwhere((mean**2 * state.sharpness > 9) & (identity == 0)):
+        cosine, sine = np.array([factor[j, j], -factor[i, j]]) / np.hypot(*factor[[i, j], j])
+        rows = [i, j]
+        turned = identity[rows] - scale[rows] * ([[cosine, sine], [-sine, cosine]] @ factor[rows])
+        # Entries that are absent, or would turn negative, pay for the move as the data say.
+        unwanted = np.where(absent[rows] > 0.5, turned, np.minimum(turned, 0))
+        unwanted[1, i] = 0
+        candidates.append((np.sum(unwanted**2 * state.sharpness[rows]), rows, turned))
+
+    variance, absent = variance.copy(), absent.copy()
+    for cost, rows, turned in sorted(candidates, key=lambda c: c[0])[:_MAX_REVERSALS]:
+        if cost > _HOPELESS:
+            break
+        rival = excitation.copy()
+        rival[rows] = turned
+        cost += np.sum(Linearized(linear.moments, rival).residual ** 2 - linear.residual**2)
+        # Half the usual exponent, since the rival is not refitted and the weights favour no change.
+        weight = 1 / (1 + np.exp(np.clip(cost / 4, 0, 100)))
+        variance += weight * (rival - excitation) ** 2
+        i, j = rows
+        absent[i, j], absent[j, i] = max(absent[i, j], weight), min(absent[j, i], 1 - weight)
+    return Belief(mean, variance, absent)
 
 
 def _opening(binned: Binned, windows: Windows) -> Windows:

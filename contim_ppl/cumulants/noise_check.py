@@ -73,7 +73,7 @@ def check_timestamps(streams: EventStreams, fit: Any) -> TimestampCheck:
     spread = np.sqrt(sd**2 + robust.excitation_sd**2 + allowed**2)
     z = difference / np.maximum(spread, 1e-12)
     difference[np.isinf(spread)] = 0
-    size = max(np.linalg.norm(robust.excitation + difference), np.linalg.norm(robust.excitation))
+    size = np.linalg.norm([robust.excitation + difference, robust.excitation], axis=(1, 2)).max()
     return TimestampCheck(
         z=z,
         p_value=float(min(1.0, 2 * z.size * ndtr(-np.abs(z).max()))),
