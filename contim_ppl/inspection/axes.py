@@ -14,9 +14,10 @@ from contim_ppl.data.timeline import Timeline
 from contim_ppl.inspection.summary import INTERVAL
 
 _UNIX_DAYS = (3_650, 47_500)  # 1980 to 2100: fine-grained numbers in this range are Unix times
-_ROUND_LAGS = ["1 us", "1 ms", "0.1 s", "1 s", "10 s", "1 min", "10 min", "1 hour", "6 hours"]
+_ROUND_LAGS = ["1 us", "1 ms", "0.1 s", "1 s", "10 s", "1 min", "10 min", "1 hour"]
 _ROUND_LAGS += ["1 day", "1 week", "1 month", "1 year", "10 years", "100 years"]
-_MOST_TICKS = 7
+_MOST_TICKS = 8
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "title_fontsize": "small"}
 
 
 def axes_for(ax: Axes | None) -> Axes:
@@ -78,9 +79,11 @@ def lag_axis(ax: Axes, low: float, high: float, timeline: Timeline) -> None:
     """Make the x axis a logarithmic one of lags, with ticks such as "1 min" and "1 day"."""
     ax.set(xscale="log", xlabel="lag")
     lags = {timeline.duration(name): name for name in _ROUND_LAGS} if timeline.unit else {}
-    ticks = [lag for lag in lags if low <= lag <= high]
+    ticks: list[float] = []
+    for lag in lags:
+        if low <= lag <= high and (not ticks or (lag / ticks[-1]) ** _MOST_TICKS > high / low):
+            ticks.append(lag)
     if len(ticks) >= 2:
-        ticks = ticks[:: -(-len(ticks) // _MOST_TICKS)]
         ax.set_xticks(ticks, [lags[tick] for tick in ticks])
         ax.xaxis.set_minor_locator(NullLocator())
     elif timeline.unit:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from contim_ppl.arrays import product, take
-from contim_ppl.inspection.rows import Scored
+from contim_ppl.inspection.rows import Scored, one_thread
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.parents import LabelledParents
 from contim_ppl.likelihood.tables import Tables, TermLayout
@@ -42,7 +42,8 @@ class _Offer(NamedTuple):
 def find_causes(scored: Scored, with_parents: bool = True) -> Causes:
     """The causes of the scored events, averaged over the members."""
     finder = _Finder(scored)
-    rates, parents, added = zip(*finder.chunks(with_parents), strict=True)
+    with one_thread():
+        rates, parents, added = zip(*finder.chunks(with_parents), strict=True)
     by_term = [np.concatenate(parts) for parts in zip(*rates, strict=True)]
     if (reply := finder.labelled) is not None:
         prediction = scored.prediction
@@ -99,10 +100,11 @@ class _Term:
         return rates, None
 
     def best_cell(self, by_cell: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
-        """The column of `by_cell` that adds most, of those that hold a trigger."""
+        """The column of `by_cell` that adds most, of those that hold a trigger, if any does."""
         assert self._layout.lag_counts is not None
         is_held = columns[self._layout.lag_counts].reshape(by_cell.shape) > 0
-        return (by_cell * is_held).argmax(axis=1)
+        best = (by_cell * is_held).argmax(axis=1)
+        return np.where(is_held[np.arange(len(best)), best], best, NO_PARENT)
 
 
 class _Finder:
@@ -113,7 +115,10 @@ class _Finder:
         indices = first.unlabelled(range(len(scored.specs)))
         layouts = zip(indices, self._tables.layout, strict=True)
         self._terms = [_Term(scored, index, layout) for index, layout in layouts]
-        self._edges, self._indices = Edges.of(self._events), dict[Any, Triggers]()
+        self._edges, self._indices = (
+            Edges.of(self._events),
+            dict[Any, tuple[np.ndarray, np.ndarray]](),
+        )
 
     def chunks(self, with_parents: bool) -> Iterator[Causes]:
         """The causes of one chunk of points after another, less the labelled term's rates."""
@@ -167,23 +172,25 @@ class _Finder:
         """The latest trigger in a lag cell of each point. All in one cell add the same."""
         assert spec.relation is not None
         assert spec.clock is not None
-        sender, cell = np.divmod(column, spec.clock.size)
-        key = points.key(spec.relation.target, self._events.num_nodes)
-        triggers = self._triggers(spec)
-        first, stop = triggers.before(
-            key * self._events.num_nodes + sender, points.t - spec.clock.edges[cell]
-        )
-        row = triggers.order[stop - 1] // (1 if self._events.directed else 2)
-        return np.where(stop > first, row, NO_PARENT)
+        size, rows = self._events.num_nodes, np.flatnonzero(column != NO_PARENT)
+        points, (sender, cell) = points.at(rows), np.divmod(column[rows], spec.clock.size)
+        key = points.key(spec.relation.target, size)
+        key = key * size + sender if spec.relation.by_sender else key
+        order, ordered = self._triggers(spec)
+        place = np.searchsorted(ordered, key + 1j * (points.t - spec.clock.edges[cell])) - 1
+        parent = np.full(len(column), NO_PARENT)
+        parent[rows] = order[place] // (1 if self._events.directed else 2)
+        return parent
 
     def _labelled_parents(self, spec: TermSpec, points: Edges) -> np.ndarray:
         """Step back through each point's possible parents while an earlier one could add more."""
         assert spec.relation is not None
         assert spec.clock is not None
-        size, triggers = self._events.num_nodes, self._triggers(spec)
+        size = self._events.num_nodes
+        triggers = Triggers(self._edges.key(spec.relation.trigger, size), self._edges.t)
         highest = np.append(self._scored.prediction.labelled_kernels.max(axis=0), 0)
         bound = np.maximum.accumulate(highest[::-1])[::-1]
-        first, stop = triggers.before(points.key(spec.relation.target, size) * size, points.t)
+        first, stop = triggers.before(points.key(spec.relation.target, size), points.t)
         parent, most = np.full(len(first), NO_PARENT), np.zeros(len(first))
         rows = np.flatnonzero(stop > first)
         while len(rows):
@@ -202,14 +209,15 @@ class _Finder:
         prediction = self._scored.prediction
         return np.einsum("pk,pk->p", prediction.labels[parent], prediction.labelled_kernels.T[cell])
 
-    def _triggers(self, spec: TermSpec) -> Triggers:
-        """Triggers by the relation's key and then, if it tells senders apart, by sender."""
+    def _triggers(self, spec: TermSpec) -> tuple[np.ndarray, np.ndarray]:
+        """The triggers' order by key, and each as key + i·time, for one search to find both."""
         assert spec.relation is not None
         ends, by_sender = name = spec.relation.trigger, spec.relation.by_sender
         if name not in self._indices:
-            edges, size = self._edges.as_triggers(self._events.directed), self._events.num_nodes
-            key = edges.key(ends, size) * size + edges.sender * by_sender
-            self._indices[name] = Triggers(key, edges.t)
+            edges = self._edges.as_triggers(self._events.directed)
+            key = edges.key(ends + ("sender",) * by_sender, self._events.num_nodes)
+            order = np.argsort(key, kind="stable")
+            self._indices[name] = order, (key + 1j * edges.t)[order]
         return self._indices[name]
 
 

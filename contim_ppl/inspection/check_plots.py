@@ -49,7 +49,7 @@ def plot_check(check: PredictiveCheck, name: str, ax: Axes | None) -> Axes:
         legend(ax, [simulated[0], observed], ["simulated", "observed"])
         return ax
     edges, counts, simulated = check.histograms[name]
-    timeline = check.events.timeline
+    timeline = check.timeline
     if name == "counts":
         x = time_axis(ax, (edges[1:] + edges[:-1]) / 2, timeline)
         ax.set_ylabel("events")
@@ -63,10 +63,10 @@ def plot_check(check: PredictiveCheck, name: str, ax: Axes | None) -> Axes:
         ax.set_xticks(
             x, [f"{edge}+" if edge > 1 else f"{edge}" for edge in edges[:-1]], size="small"
         )
-        ax.set(xlabel="distinct partners", ylabel="nodes")
+        ax.set(xlabel="partners gained", ylabel="nodes")
     shade = ax.fill_between(x, *np.quantile(simulated, INTERVAL, axis=0), alpha=0.35, linewidth=0)
     (observed,) = ax.plot(x, counts, ".-", color="black", linewidth=1)
-    legend(ax, [shade, observed], ["simulated, 90%", "observed"])
+    legend(ax, [shade, observed], [f"simulated{' one step' * check.one_step}, 90%", "observed"])
     ax.set_ylim(0, None)
     return ax
 

@@ -1,11 +1,12 @@
 """The rate of the whole network and its integral, exactly, at any times."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl.inspection.rows import Scored
+from contim_ppl.inspection.rows import Scored, one_thread
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.exposure import Exposures
 from contim_ppl.likelihood.overlap import LagOverlap, Recording
@@ -78,14 +79,13 @@ class Compensator:
     def _loads(self, terms: list[int], members: Sequence[Rate]) -> np.ndarray:
         """The rate that one trigger of each row adds in each cell, shape (cells, rows)."""
         total: Any = 0.0
-        for member in members:
-            for term in terms:
-                factors, is_labelled = member.factors[term], term == member.labelled_reply
-                weights = (
-                    self._scored.prediction.labels
-                    if is_labelled
-                    else self._pairs[term].weights(factors)
-                )
+        with one_thread():
+            for member, term in itertools.product(members, terms):
+                factors = member.factors[term]
+                if term == member.labelled_reply:
+                    weights = self._scored.prediction.labels
+                else:
+                    weights = self._pairs[term].weights(factors)
                 level = heights(member.specs[term], factors) * (self._share / len(members))
                 total += level.T @ weights.T
         return total

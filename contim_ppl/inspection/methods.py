@@ -82,24 +82,34 @@ class Inspection(Posterior):
         Args:
             events: Held-out events give the fairer test.
             by: None for the gaps between all events. "node" for those between the events that
-                each node sent (took part in, if undirected) or each stream had; or "receiver".
+                each node or stream took part in; "sender" or "receiver" for one role; "pair" for
+                those between two nodes, either way round, from their first event on.
             seed: Breaks ties in time, and draws the markers that measure a node's gaps.
             num_draws: See the class.
         """
         return residuals(Scored(self, events, num_draws), by, seed)
 
     def predictive_check(
-        self, events: Any = None, *, num_draws: int = 39, seed: int = 0, progress_bar: bool = True
+        self,
+        events: Any = None,
+        *,
+        num_draws: int = 39,
+        one_step: bool = False,
+        seed: int = 0,
+        progress_bar: bool = True,
     ) -> PredictiveCheck:
-        """Simulate the events' window from its history, `num_draws` times, and compare.
+        """Compare counts over time, degrees, reciprocity and reply lags with simulated ones.
 
-        It compares counts over time, degrees, reciprocity and reply lags. With 39 simulations,
-        a value outside all of them has the p-value 0.05.
-
-        Raises:
-            ExplosionError: If every simulation passes ten times the observed events.
+        Args:
+            events: Their window is simulated, from their history.
+            num_draws: Simulations. With 39, a value outside all of them has the p-value 0.05.
+            one_step: Let the observed events excite, in place of the simulated ones. It is a
+                milder check, but quick, and cannot explode. If the first free simulations all
+                explode, it is used instead, with a warning.
+            seed: The same seed gives the same simulations.
+            progress_bar: Whether to show one.
         """
-        return predictive_check(self, Scored(self, events), num_draws, seed, progress_bar)
+        return predictive_check(self, Scored(self, events), num_draws, one_step, seed, progress_bar)
 
     def pointwise_log_likelihood(self, num_blocks: int = 1000) -> Any:
         """The log-likelihood of blocks of the training window, for `az.loo` and `az.compare`.

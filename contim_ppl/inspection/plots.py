@@ -10,7 +10,15 @@ from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.data.timeline import Timeline
 from contim_ppl.inspection.attribution import background_share, node_loads, term_shares
-from contim_ppl.inspection.axes import axes_for, band, lag_axis, legend, rate_unit, time_axis
+from contim_ppl.inspection.axes import (
+    BESIDE,
+    axes_for,
+    band,
+    lag_axis,
+    legend,
+    rate_unit,
+    time_axis,
+)
 from contim_ppl.inspection.causes import NO_PARENT, find_causes
 from contim_ppl.inspection.rows import (
     Scored,
@@ -72,7 +80,7 @@ def plot_kernels(fit: Posterior, term: str | None, ax: Axes | None) -> Axes:
     # Lags longer than the events span have no data, and would show the prior alone.
     seen = [(x, draws, x <= max(np.ptp(events.t), x[0])) for x, draws in curves]
     curves = [(x[keep], draws[:, keep]) for x, draws, keep in seen]
-    _draw_largest(ax, curves, names, np.array(sizes), f"{title} (offspring)")
+    _draw_largest(ax, curves, names, np.array(sizes), f"{title}\n(offspring)")
     low, high = min(x[0] for x, _ in curves), max(x[-1] for x, _ in curves)
     lag_axis(ax, low, max(high, 2 * low), events.timeline)
     ax.set(ylabel="offspring per tenfold of lag", ylim=(0, None))
@@ -101,7 +109,7 @@ def plot_nodes(fit: Posterior, term: str | None, top: int, ax: Axes | None) -> A
     ax.set_xlabel(noun if len(shown) == size else f"the {len(shown)} busiest of {size:,} {noun}s")
     ax.set_ylabel(f"background events {per}")
     if spec.components > 1:
-        legend(ax, bars, range(spec.components), title="component")
+        legend(ax, bars, range(spec.components), title="component", **BESIDE)
     return ax
 
 
@@ -134,7 +142,7 @@ def plot_labels(fit: Posterior, ax: Axes | None) -> Axes:
     t, _, *shares = _binned(events.t[rows], *fit.labels[rows].T)
     layers = ax.stackplot(_when(ax, fit, events, t), *shares, linewidth=0)
     names = [f"{k} ({share:.0%})" for k, share in enumerate(fit.labels[rows].mean(axis=0))]
-    legend(ax, layers, names, title="label", loc="upper left", bbox_to_anchor=(1, 1))
+    legend(ax, layers, names, title="label", **BESIDE)
     ax.set(ylabel="share of events", ylim=(0, 1), xmargin=0)
     return ax
 
@@ -179,7 +187,7 @@ def _draw_largest(
     shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CURVES])
     lines = [band(ax, *curves[index]) for index in shown]
     title += f", {len(shown)} largest of {len(curves)}" if len(shown) < len(curves) else ""
-    legend(ax, lines, [names[index] for index in shown], title=title, title_fontsize="small")
+    legend(ax, lines, [names[index] for index in shown], title=title, **BESIDE)
 
 
 def _when(ax: Axes, fit: Posterior, events: EdgeEvents, t: np.ndarray) -> Any:

@@ -9,15 +9,18 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.data.timeline import Timeline
+from contim_ppl.inspection.one_step import OneStep
 from contim_ppl.inspection.rows import Scored, draw_labels, own_rng, spread_draws
 from contim_ppl.posterior import Posterior
 from contim_ppl.prediction import with_new_nodes
-from contim_ppl.relations import REPEAT, REPLY, Edges, Triggers
-from contim_ppl.risk import RiskSet
+from contim_ppl.rate import Rate
+from contim_ppl.relations import Edges, End, Triggers
 from contim_ppl.simulation import ExplosionError, Simulator, with_window
 
 _TIME_BINS, _LAG_BINS = 40, 24
-_CAP_FACTOR, _CAP_EXTRA = 10, 10_000
+_CAP_FACTOR, _CAP_EXTRA, _TRIES = 5, 10_000, 3
+_PAIR: tuple[End, End] = ("sender", "receiver")
 
 
 class Histogram(NamedTuple):
@@ -36,20 +39,23 @@ class PredictiveCheck:
         observed: Each statistic's observed value. Lags are in model time.
         simulated: One row for each simulation.
         histograms: By name: "counts" over time, "degrees" and "lags".
-        num_exploded: Simulations that passed ten times the observed events, and are left out.
-        events: The observed events.
+        one_step: Whether the simulations were given the observed past at every moment.
+        num_exploded: Simulations that passed five times the observed events, and are left out.
+        timeline: That of the histograms' edges.
     """
 
     observed: pd.Series
     simulated: pd.DataFrame
     histograms: dict[str, Histogram]
+    one_step: bool
     num_exploded: int
-    events: EdgeEvents
+    timeline: Timeline
 
     def __repr__(self) -> str:
         exploded = f"\n{self.num_exploded} more exploded." if self.num_exploded else ""
         table = self.table.to_string(float_format="{:.4g}".format)
-        return f"{table}\nFrom {len(self.simulated)} simulations.{exploded}"
+        kind = "one-step" if self.one_step else "free"
+        return f"{table}\nFrom {len(self.simulated)} {kind} simulations.{exploded}"
 
     @property
     def table(self) -> pd.DataFrame:
@@ -69,49 +75,82 @@ class PredictiveCheck:
 
 
 def predictive_check(
-    fit: Posterior, scored: Scored, num_draws: int, seed: int, progress_bar: bool
+    fit: Posterior, scored: Scored, num_draws: int, one_step: bool, seed: int, progress_bar: bool
 ) -> PredictiveCheck:
     """See `Fit.predictive_check`."""
-    rng, events, draws = own_rng(seed), scored.events, spread_draws(fit, num_draws)
-    cap, measure = _CAP_FACTOR * len(scored.points.t) + _CAP_EXTRA, _Measure(scored)
-    results = []
+    rng, draws, measure = own_rng(seed), spread_draws(fit, num_draws), _Measure(scored)
+    observed, given_past = _Past(scored.events), OneStep(scored, rng)
+    results: list[tuple[dict[str, float], dict[str, np.ndarray]]] = []
     for index in tqdm(range(num_draws), "simulating", unit=" networks", disable=not progress_bar):
-        rate, labels = with_new_nodes(draws[index % len(draws)], scored.risk), None
-        if rate.labelled_reply is not None and len(scored.risk.history):
-            labels = draw_labels(scored.prediction.labels[scored.risk.history], rng)
-        try:
-            brood = Simulator(rate, scored.risk, rng, cap).run(labels)
-        except ExplosionError:
-            continue
-        results.append(measure(with_window(events, brood.edges)))
+        rate = with_new_nodes(draws[index % len(draws)], scored.risk)
+        if one_step:
+            results.append(measure(given_past.draw(rate), observed))
+        elif (edges := _free_run(scored, rate, rng)) is not None:
+            results.append(measure(edges, _Past(with_window(scored.events, edges))))
+        elif not results and index + 1 == min(_TRIES, num_draws):
+            _warn("Its first simulations all did, so the check is made with one_step=True.")
+            return predictive_check(fit, scored, num_draws, True, seed, progress_bar)
     if exploded := num_draws - len(results):
-        message = (
-            f"{exploded} of {num_draws} simulations passed {cap:,} events, far more than were "
-            "observed: the fitted process explodes. Check a shorter window with events.window()."
-        )
-        if not results:
-            raise ExplosionError(message)
-        warnings.warn(f"{message} They are left out.", RuntimeWarning, stacklevel=3)
-    statistics, counts = measure(events)
+        _warn(f"{exploded} of {num_draws} simulations did, and are left out.")
+    statistics, counts = measure(scored.points, observed)
     histograms = {
         name: Histogram(edges, counts[name], np.array([own[name] for _, own in results]))
         for name, edges in measure.bins.items()
     }
     simulated = pd.DataFrame([own for own, _ in results])
-    return PredictiveCheck(pd.Series(statistics), simulated, histograms, exploded, events)
+    return PredictiveCheck(
+        pd.Series(statistics), simulated, histograms, one_step, exploded, scored.events.timeline
+    )
+
+
+def _free_run(scored: Scored, rate: Rate, rng: np.random.Generator) -> Edges | None:
+    """The window simulated from its history alone, or None if that explodes."""
+    risk, labels = scored.risk, None
+    if rate.labelled_reply is not None and len(risk.history):
+        labels = draw_labels(scored.prediction.labels[risk.history], rng)
+    try:
+        cap = _CAP_FACTOR * len(risk.scored) + _CAP_EXTRA
+        return Simulator(rate, risk, rng, cap).run(labels).edges
+    except ExplosionError:
+        return None
+
+
+def _warn(outcome: str) -> None:
+    message = f"Left to itself, the fit can pass {_CAP_FACTOR} times the observed events."
+    warnings.warn(f"{message} {outcome}", RuntimeWarning, stacklevel=4)
+
+
+class _Past:
+    """The events that some points are judged against."""
+
+    def __init__(self, events: EdgeEvents) -> None:
+        self._edges, self._size = Edges.of(events).as_triggers(events.directed), events.num_nodes
+        self._triggers = Triggers(self._edges.key(_PAIR, self._size), self._edges.t)
+
+    def lags(self, points: Edges) -> np.ndarray:
+        """Time since the latest earlier event from the same sender to the same receiver, or inf."""
+        first, stop = self._triggers.before(points.key(_PAIR, self._size), points.t)
+        lags, found = np.full(len(first), np.inf), stop > first
+        lags[found] = points.t[found] - self._edges.t[self._triggers.order[stop[found] - 1]]
+        return lags
 
 
 class _Measure:
-    """The statistics and histograms of a network, in bins that the observed one fixes."""
+    """Statistics and histograms, in bins that the observed network fixes.
+
+    Each asks of every event only what came before it, so it suits both kinds of simulation.
+    """
 
     def __init__(self, scored: Scored) -> None:
         events, self._is_streams = scored.events, scored.is_streams
+        self._size, self._directed = events.num_nodes, events.directed
         self._has_replies = events.directed and not events.bipartite
         self._span = events.t_end - events.t_start
         # Simulated times are continuous, so lags are compared from the timestamps' step upwards.
         self._step = min(events.resolution, self._span / 100)
-        self._size = len(scored.nodes)
-        shortest = np.quantile(np.append(self._lags(events), self._span / 100), 0.01)
+        lags = _Past(events).lags(scored.points.flipped() if self._has_replies else scored.points)
+        shortest = np.quantile(np.append(lags[lags < np.inf], self._span), 0.01)
+        shortest = np.clip(shortest, self._step, self._span / 100)
         self.bins = {
             "counts": np.linspace(events.t_start, events.t_end, _TIME_BINS + 1),
             "lags": np.geomspace(shortest, self._span, _LAG_BINS + 1),
@@ -119,23 +158,26 @@ class _Measure:
         if not scored.is_streams:
             self.bins["degrees"] = np.append(0, 2 ** np.arange(self._size.bit_length() + 1))
 
-    def __call__(self, events: EdgeEvents) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-        points, size = Edges.of(events).at(RiskSet(events).scored), events.num_nodes
-        values = {"counts": points.t, "lags": self._lags(events)}
-        own = np.bincount(points.as_triggers(events.directed).sender, minlength=size)
+    def __call__(
+        self, points: Edges, past: _Past
+    ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        same = past.lags(points)
+        lags = past.lags(points.flipped()) if self._has_replies else same
+        values = {"counts": points.t, "lags": np.maximum(lags[lags < np.inf], self._step)}
+        own = np.bincount(points.as_triggers(self._directed).sender, minlength=self._size)
         statistics = {"events": len(points.t), "most events of one": own.max()}
         if not self._is_streams:
-            pairs = np.unique(points.key(("sender", "receiver"), size))
-            sender, receiver = np.divmod(pairs, size)
-            links = np.unique(np.minimum(sender, receiver) * size + np.maximum(sender, receiver))
-            values["degrees"] = np.bincount(np.concatenate(np.divmod(links, size)), minlength=size)
+            new = points.at(np.minimum(same, lags) == np.inf)
+            links = np.unique([np.minimum(*new[:2]), np.maximum(*new[:2]), new.t], axis=1)
+            degrees = np.bincount(links[:2].ravel().astype(int), minlength=self._size)
+            values["degrees"] = degrees
             statistics |= {
-                "pairs": len(pairs),
-                "largest degree": values["degrees"].max(),
-                "sd of degrees": values["degrees"].std(),
+                "new links": links.shape[1],
+                "largest degree": degrees.max(),
+                "sd of degrees": degrees.std(),
             }
-            if self._has_replies:
-                statistics["reciprocity"] = 2 * (len(pairs) - len(links)) / max(len(pairs), 1)
+        if self._has_replies:
+            statistics["reciprocity"] = len(values["lags"]) / max(len(lags), 1)
         name = f"median {'reply' if self._has_replies else 'repeat'} lag"
         statistics[name] = np.median(values["lags"]) if len(values["lags"]) else self._span
         counts = {
@@ -144,12 +186,3 @@ class _Measure:
         }
         statistics["busiest bin"] = counts["counts"].max()
         return {name: float(value) for name, value in statistics.items()}, counts
-
-    def _lags(self, events: EdgeEvents) -> np.ndarray:
-        """Time since the latest event in reverse; or if there can be none, on the same pair."""
-        relation, edges = REPLY if self._has_replies else REPEAT, Edges.of(events)
-        points = edges.at(RiskSet(events).scored)
-        triggers = Triggers(edges.key(relation.trigger, events.num_nodes), edges.t)
-        first, stop = triggers.before(points.key(relation.target, events.num_nodes), points.t)
-        found = stop > first
-        return np.maximum(points.t[found] - edges.t[triggers.order[stop[found] - 1]], self._step)

@@ -1,6 +1,7 @@
 """Time-rescaling residuals: under a right model, the rate's integral between events is Exp(1)."""
 
 import dataclasses
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -10,13 +11,17 @@ from scipy.special import kolmogorov
 
 from contim_ppl.data.labels import label_index
 from contim_ppl.inspection.compensator import Compensator
-from contim_ppl.inspection.rows import Scored, draw_labels, own_rng
-from contim_ppl.partners import ContactIndex
+from contim_ppl.inspection.one_step import OneStep
+from contim_ppl.inspection.rows import Scored, own_rng
 from contim_ppl.relations import Edges, End
-from contim_ppl.simulation import Brood, Simulator
 
 _MARKERS_PER_EVENT = 8
-_FILLED_AT_ONCE = 20_000
+_ENDS: dict[str, list[End]] = {
+    "sender": ["sender"],
+    "receiver": ["receiver"],
+    "node": ["sender", "receiver"],
+    "pair": ["sender", "receiver"],
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -26,7 +31,7 @@ class Residuals:
     Attributes:
         values: The residuals in time order; by node, one node after another.
         owner: Each residual's row in `counts`.
-        counts: The observed and expected events of each node, or of the whole network.
+        counts: The observed and expected events of each node or pair, or of the whole network.
         repeats: In how many nodes' residuals each event takes part.
     """
 
@@ -81,13 +86,13 @@ class Residuals:
 
 def residuals(scored: Scored, by: str | None, seed: int) -> Residuals:
     """See `Fit.residuals`."""
-    choices = ["node", "stream"] if scored.is_streams else ["node", "sender", "receiver"]
+    choices = ["node", "stream"] if scored.is_streams else ["node", "sender", "receiver", "pair"]
     if by not in [None, *choices]:
         raise ValueError(f"by={by!r} must be None or one of {choices}.")
     rng = own_rng(seed)
     points = _untied(scored, rng)
     if by is not None:
-        return _by_node(scored, points, "receiver" if by == "receiver" else "sender", rng)
+        return _by_group(scored, points, "sender" if scored.is_streams else by, rng)
     marks = np.append(np.sort(points.t), scored.events.t_end)
     steps = Compensator(scored).at(marks, scored.members).steps
     counts = pd.DataFrame({"events": len(points.t), "expected": steps.sum()}, index=["all"])
@@ -107,58 +112,57 @@ def _untied(scored: Scored, rng: np.random.Generator) -> Edges:
     return points._replace(t=np.maximum(t, scored.events.t_start))
 
 
-def _by_node(scored: Scored, points: Edges, end: End, rng: np.random.Generator) -> Residuals:
-    """Measure each node's gaps by counting markers: Poisson points at c times the model's rate.
+def _by_group(scored: Scored, points: Edges, by: str, rng: np.random.Generator) -> Residuals:
+    """Measure each group's gaps by counting markers: Poisson points at c times the model's rate.
 
     Partner rules leave a node's integral with no closed form, but the simulator can draw from
     it. Under a right model the count in a gap is exactly geometric, whatever c is.
     """
-    directed, size = scored.events.directed, len(scored.nodes)
-    own = points.as_triggers(directed)
-    node = getattr(own, end)
-    # A mark at infinity closes each node's last gap.
-    marks = np.sort(np.append(node + 1j * own.t, [complex(n, np.inf) for n in range(size)]))
+    size, index = scored.events.num_nodes, scored.nodes
+    ends = _ENDS[by if scored.events.directed else "node"]
+
+    def keyed(edges: Edges) -> np.ndarray:
+        """Key + i·time, which NumPy orders by key first."""
+        if by == "pair":
+            return np.minimum(*edges[:2]) * np.int64(size) + np.maximum(*edges[:2]) + 1j * edges.t
+        return np.concatenate([getattr(edges, end) + 1j * edges.t for end in ends])
+
+    own = keyed(points)
+    keys = np.unique(own.real) if by == "pair" else np.arange(len(index))
+    marks = np.sort(np.append(own, keys + complex(0, np.inf)))  # infinity closes each last gap
     count = np.zeros(len(marks), np.int64)
-    for markers in _markers(scored, end, rng):
-        markers = markers.as_triggers(directed)
-        place = np.searchsorted(marks, np.sort(getattr(markers, end) + 1j * markers.t))
-        count += np.bincount(place, minlength=len(marks))
-    owner, is_last = marks.real.astype(int), np.isinf(marks.imag)
+    for markers in _markers(scored, ends, rng):
+        place = np.searchsorted(marks, np.sort(keyed(markers)))
+        count += np.bincount(place, minlength=len(marks) + 1)[:-1]
+    owner, is_last = np.searchsorted(keys, marks.real), np.isinf(marks.imag)
+    if by == "pair":
+        # A pair is watched from its first event on, which leaves out the N² that have none.
+        watched = np.append(False, ~is_last[:-1])
+        owner, is_last, count = owner[watched], is_last[watched], count[watched]
+        nodes = [scored.events.nodes[node] for node in np.divmod(keys.astype(np.int64), size)]
+        index = pd.MultiIndex.from_arrays(nodes, names=["one", "other"])
     counts = {
-        "events": np.bincount(node, minlength=size),
-        "expected": np.bincount(owner, count, size) / _MARKERS_PER_EVENT,
+        "events": np.bincount(owner[~is_last], minlength=len(keys)),
+        "expected": np.bincount(owner, count, len(keys)) / _MARKERS_PER_EVENT,
     }
     # Dropping the unfinished last gaps would favour short ones, so each is finished at random.
     # One with no marker would be all chance, and can go.
     kept = ~is_last | (count > 0)
+    if not kept.any():
+        raise ValueError('No pair has a second event or is expected to. Use by="node".')
     chance = np.where(is_last, 1.0, 1 / (1 + _MARKERS_PER_EVENT))[kept]
     rest = -np.log1p(-rng.random(len(chance)) * chance)
     values = count[kept] * np.log1p(1 / _MARKERS_PER_EVENT) + rest
-    table = pd.DataFrame(counts, index=scored.nodes)
-    return Residuals(values, owner[kept], table, 1 if directed else 2)
+    return Residuals(values, owner[kept], pd.DataFrame(counts, index), len(own) // len(points.t))
 
 
-def _markers(scored: Scored, end: End, rng: np.random.Generator) -> Any:
-    """Batches of background events and of the observed events' direct offspring."""
-    events, edges = scored.events, Edges.of(scored.events)
-    has_rules = any(spec.partners for spec in scored.specs)
-    contacts = ContactIndex(edges, events.num_nodes) if has_rules else None
+def _markers(scored: Scored, ends: list[End], rng: np.random.Generator) -> Iterator[Edges]:
+    """The markers, in batches that are each about as many as the events, or fewer."""
     batches = scored.members * -(-_MARKERS_PER_EVENT // len(scored.members))
+    boost, one_step = _MARKERS_PER_EVENT / len(batches), OneStep(scored, rng)
     for member in batches:
-        boost = _MARKERS_PER_EVENT / len(batches)
         factors = tuple(own._replace(scale=own.scale * boost) for own in member.factors)
-        simulator = Simulator(dataclasses.replace(member, factors=factors), scored.risk, rng)
-        labels = np.zeros(len(edges.t), int)
-        if member.labelled_reply is not None:
-            labels = draw_labels(scored.prediction.labels, rng)
-        brood = Brood.join([simulator.immigrants(), simulator.offspring(edges, labels)])
-        needed = getattr(brood, end) if events.directed else np.minimum(*brood[:2])
-        parts, unfilled = [brood.at(needed >= 0)], np.flatnonzero(needed < 0)
-        for start in range(0, len(unfilled), _FILLED_AT_ONCE):
-            assert contacts is not None
-            rows = unfilled[start : start + _FILLED_AT_ONCE]
-            parts.append(simulator.fill(brood.at(rows), contacts))
-        yield Brood.join(parts).edges
+        yield one_step.draw(dataclasses.replace(member, factors=factors), ends)
 
 
 def _distances(ordered: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -49,7 +49,7 @@ def test_residuals_and_surprise_agree_with_integration_pair_by_pair(kind):
 def test_residuals_pass_under_the_true_rate_and_fail_without_its_excitation(kind):
     fit = known_fit(kind, level=50)
     calm = fit_of(process_of(kind, level=50, excitation=1e-9), fit.events)
-    for by in [None, "node"] + (["receiver"] if kind != "streams" else []):
+    for by in [None, "node"] + (["sender", "receiver", "pair"] if kind != "streams" else []):
         right = fit.residuals(by=by)
         assert right.p_value > 0.002
         assert right.table.p_value.min() > 0.002 / len(right.table)
@@ -58,12 +58,13 @@ def test_residuals_pass_under_the_true_rate_and_fail_without_its_excitation(kind
         assert calm.residuals(by=by).p_value < 1e-4
 
 
-def test_p_values_by_node_are_uniform_even_when_nodes_have_few_events():
-    window = cp.EdgeEvents.empty(400, 0.0, 1.0)
-    weights = np.random.default_rng(0).gamma(1, 1, 400)
-    process = cp.EdgeProcess(window, [cp.background(2 / 400, sender=weights)])
+@pytest.mark.parametrize(("by", "nodes"), [("sender", 400), ("pair", 25)])
+def test_p_values_are_uniform_even_when_each_group_has_few_events(by, nodes):
+    window = cp.EdgeEvents.empty(nodes, 0.0, 1.0)
+    weights = np.random.default_rng(0).gamma(1, 1, nodes)
+    process = cp.EdgeProcess(window, [cp.background(800 / nodes**2, sender=weights)])
     fit = fit_of(process, process.simulate(0))
-    p_values = [fit.residuals(process.simulate(s), "node", seed=s).p_value for s in range(1, 101)]
+    p_values = [fit.residuals(process.simulate(s), by, seed=s).p_value for s in range(60)]
     assert stats.kstest(p_values, "uniform").pvalue > 0.002
 
 
@@ -71,15 +72,15 @@ def test_residuals_single_out_the_node_that_the_model_has_wrong():
     window, weights = cp.EdgeEvents.empty(8, 0.0, 100.0), np.ones(8)
     truth = cp.EdgeProcess(window, [cp.background(0.5, sender=np.r_[weights[1:], 2])])
     fit = fit_of(cp.EdgeProcess(window, [cp.background(0.5, sender=weights)]), truth.simulate(0))
-    residuals = fit.residuals(by="node")
+    residuals = fit.residuals(by="sender")
     assert list(residuals.table.query("p_value < 0.001").index) == [7]
     assert residuals.of(7).statistic == residuals.table.statistic[7]
     with pytest.raises(ValueError, match="Unknown node"):
         residuals.of(8)
     with pytest.raises(ValueError, match="not by node"):
         fit.residuals().of(7)
-    with pytest.raises(ValueError, match="by='pair'"):
-        fit.residuals(by="pair")
+    with pytest.raises(ValueError, match="by='day'"):
+        fit.residuals(by="day")
 
 
 def test_coarse_timestamps_do_not_fail_a_right_model():
@@ -90,10 +91,12 @@ def test_coarse_timestamps_do_not_fail_a_right_model():
     assert min(fit.residuals(coarse, by).p_value for by in (None, "node")) > 0.002
 
 
+@pytest.mark.parametrize("one_step", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
-def test_predictive_check_of_the_true_rate_covers_the_data(kind):
+def test_predictive_check_of_the_true_rate_covers_the_data(kind, one_step):
     fit = known_fit(kind, level=2)
-    check = fit.predictive_check(fit.events.split(0.2)[1], num_draws=19, progress_bar=False)
+    test = fit.events.split(0.2)[1]
+    check = fit.predictive_check(test, num_draws=19, one_step=one_step, progress_bar=False)
     errors = (check.observed - check.simulated.mean()).abs()
     assert (errors <= 4 * check.simulated.std() + 1).all()
     assert check.histograms["counts"].observed.sum() == check.observed["events"]
@@ -104,7 +107,7 @@ def test_predictive_statistics_of_a_small_network():
     process = cp.EdgeProcess(cp.EdgeEvents.empty(4, 0.0, 1000.0), [cp.background(1e-3)])
     events = cp.EdgeEvents([0, 1, 0, 1, 0], [1, 0, 2, 0, 3], [1.0, 4, 5, 8, 9], 0, 1000)
     observed = fit_of(process, events).predictive_check(num_draws=1, progress_bar=False).observed
-    expected = {"pairs": 4, "largest degree": 3, "reciprocity": 0.5, "median reply lag": 5}
+    expected = {"new links": 3, "largest degree": 3, "reciprocity": 0.4, "median reply lag": 5}
     assert observed[list(expected)].to_dict() == expected
 
 
@@ -114,8 +117,10 @@ def test_predictive_check_notices_missing_replies_and_explosions():
     table = calm.predictive_check(progress_bar=False).table
     assert (table.p_value[["reciprocity", "median reply lag"]] == 0.05).all()
     wild = fit_of(process_of("labelled", level=40, excitation=9, nodes=60), events)
-    with pytest.raises(cp.ExplosionError, match="2 of 2 simulations"):
-        wild.predictive_check(num_draws=2, progress_bar=False)
+    with pytest.warns(RuntimeWarning, match="one_step=True"):
+        check = wild.predictive_check(progress_bar=False)
+    assert check.one_step
+    assert check.table.p_value["events"] == 0.05
 
 
 @pytest.mark.arviz
