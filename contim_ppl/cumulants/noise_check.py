@@ -37,6 +37,8 @@ class TimestampCheck:
 
     def __repr__(self) -> str:
         figures = f"the two estimates differ by {self.distance:.0%} (p = {self.p_value:.2g})"
+        if not self.suspect and self.distance > 3 * _MIN_DISTANCE:
+            return f"Inconclusive: {figures}, but the events are too few to tell this from chance."
         if not self.suspect:
             return f"No sign of timestamp noise: {figures}."
         target, source = divmod(int(np.abs(self.z).argmax()), len(self.z))

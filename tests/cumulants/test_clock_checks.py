@@ -41,7 +41,7 @@ def test_a_stream_with_no_link_has_no_offset():
 
 
 @pytest.mark.parametrize(
-    ("noise", "is_noisy"), [({}, False), ({"sd": 1.5}, True), ({"offset": [2, 0, 0]}, True)]
+    ("noise", "is_noisy"), [({}, False), ({"sd": 1.5}, True), ({"offset": [0, 0, -2]}, True)]
 )
 def test_check_tells_noisy_timestamps_from_clean_ones(streams, noise, is_noisy):
     observed = cp.translate(streams, **noise)
