@@ -1,6 +1,7 @@
 """Do buys and sells of bitcoin excite each other, and does the answer survive a bad clock?
 
-The data are 5,000 Mt. Gox trades of 20 April 2013, published by J. Heusser.
+The data are 5,000 Mt. Gox trades of 20 April 2013, published by J. Heusser. Their cumulants
+never level off, so `nphc` rightly warns that slow swings of activity count as excitation.
 
     CONTIM_PPL_DATA=folder python examples/mtgox.py [figure.png]
 """
