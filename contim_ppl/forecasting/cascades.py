@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from contim_ppl.forecasting.brake import Brake, node_limits
 from contim_ppl.forecasting.outlook import Outlook, scaled
 from contim_ppl.partners import ContactIndex
 from contim_ppl.rate import Rate
@@ -20,6 +21,7 @@ from contim_ppl.simulation import MAX_EVENTS, Brood, ExplosionError, Simulator
 TIME_STEPS = 96
 _LATEST = 2048  # events of the history that are never thinned
 _TRIGGERS_PER_ROOT = 20  # kept of older ones, so that thinning adds little to the roots' variance
+_MOST_COPIES = 128
 _EVENTS_IN_ALL = 1_000_000
 _FEWEST_DRAWS, _MOST_DRAWS = 40, 1000
 _EVENTS_AT_ONCE = 300_000
@@ -66,13 +68,16 @@ class Futures:
         t_start: From when events are counted.
         rng: The source of randomness.
         num_samples: How many draws; by default as many as make about a million events.
-        max_events: Past how many events a draw is stopped; by default ten times the usual.
+        max_events: Past how many events a draw is stopped. By default ten times the usual, and
+            then a `Brake` stops runaway cascades long before that.
         point_estimate: Whether all draws use the mean rate.
 
     Attributes:
         times: Even model times over the window, shape (TIME_STEPS + 1,).
         cumulative: Each draw's count up to those times.
-        stopped: Which draws passed `max_events`, or had a cascade that passed a tenth of it.
+        stopped: Which draws were cut short, by the brake or by the cap.
+        capped: Which draws passed `max_events`.
+        runaway_share: The share of all events that are in cascades that were cut short.
         level: The mean of the draws' background levels.
         sample: The events of `sample_size` of the draws.
     """
@@ -92,6 +97,7 @@ class Futures:
         usual = self._usual_count()
         size = num_samples or int(np.clip(_EVENTS_IN_ALL / usual, _FEWEST_DRAWS, _MOST_DRAWS))
         self.max_events = max_events or max(int(_CAP_OVER_USUAL * usual), _LOWEST_CAP)
+        self._limits = None if max_events else self._node_limits()
         levels = outlook.levels(size, rng)
         self.level = float(levels.mean())
 
@@ -101,20 +107,24 @@ class Futures:
         kept = max(min(_KEPT_EVENTS, _KEPT_ENTRIES / width) / usual, 1)
         is_kept = np.arange(size) < kept
         self.cumulative = np.zeros((size, TIME_STEPS + 1), np.int64)
-        self.stopped, parts = np.zeros(size, bool), []
+        self.stopped, self.capped = np.zeros((2, size), bool)
+        parts, in_all, in_cut = [], 0, 0
         for group in range(groups):
             index = group * outlook.fit.num_rates // groups
             rate = outlook.mean if point_estimate else outlook.draw(index)
             draws = np.arange(group, size, groups)
-            cascades, self.stopped[draws] = self._simulate(rate, levels[draws])
+            cascades, is_cut = self._simulate(rate, levels[draws])
+            in_all, in_cut = in_all + len(is_cut), in_cut + int(is_cut.sum())
+            self.stopped[draws[cascades.draw[is_cut]]] = True
             self.cumulative[draws] = self._counted(cascades, len(draws))
+            self.capped[draws] = np.bincount(cascades.draw, minlength=len(draws)) > self.max_events
             cascades = cascades._replace(draw=draws[cascades.draw])
             parts.append(cascades.at(is_kept[cascades.draw]))
 
-        self.sample = Cascades.join(parts)
-        # A few runaways would swamp every mean. When most run away, they are the forecast.
-        if self.stopped[is_kept].mean() < 0.5:
-            is_kept &= ~self.stopped
+        self.sample, self.runaway_share = Cascades.join(parts), in_cut / max(in_all, 1)
+        # A few capped draws would swamp every mean. When most are capped, they are the forecast.
+        if self.capped[is_kept].mean() < 0.5:
+            is_kept &= ~self.capped
             self.sample = self.sample.at(is_kept[self.sample.draw])
         self.sample_size = int(is_kept.sum())
 
@@ -131,7 +141,7 @@ class Futures:
     def _usual_count(self) -> float:
         """What the window would hold at the pace of training, or of the latest or next events."""
         events, t = self._risk.events, self._history.t
-        latest = len(t) - np.searchsorted(t, 2 * events.t_start - events.t_end)
+        latest = len(t) - int(np.searchsorted(t, 2 * events.t_start - events.t_end))
         usual = max(self._outlook.count_at_training_pace, latest, 1)
         if usual > MAX_EVENTS / _CAP_OVER_USUAL:
             raise ValueError(
@@ -139,6 +149,12 @@ class Futures:
                 f"{MAX_EVENTS // _CAP_OVER_USUAL:,}. Shorten it, or check the unit of time."
             )
         return float(max(usual, sum(roots for _, roots in self._strata)))
+
+    def _node_limits(self) -> np.ndarray:
+        """The records of the history, or of the training events if those are more."""
+        fit, events = self._outlook.fit, self._risk.events
+        past = events if len(events.t) >= len(fit.events.t) else fit.as_edges(fit.events)
+        return node_limits(past, events.t_end - events.t_start, events.num_nodes)
 
     @cached_property
     def _strata(self) -> list[tuple[np.ndarray, int]]:
@@ -160,35 +176,37 @@ class Futures:
         rng, size, drifting = self._rng, len(levels), self._outlook.drifting
         rate = scaled(scaled(rate, range(len(rate.specs)), size), drifting, levels.mean())
         broods = [Simulator(rate, self._risk, rng).immigrants()]
-        for rows, roots in self._strata:
+        for age, (rows, roots) in enumerate(self._strata):
             # Old events cause little each, so every n-th stands for n of them.
             stride = max(len(rows) // max(_TRIGGERS_PER_ROOT * roots, _LATEST), 1)
-            simulator = Simulator(scaled(rate, range(len(rate.specs)), stride), self._risk, rng)
-            broods.append(self._offspring(simulator, rows[rng.integers(stride) :: stride]))
+            # The latest come in copies, or all these futures would share one draw of their labels.
+            copies = min(size, _MOST_COPIES) if age == 0 and rate.label_probs is not None else 1
+            weighted = scaled(rate, range(len(rate.specs)), stride / copies)
+            rows = np.repeat(rows[rng.integers(stride) :: stride], copies)
+            broods.append(self._offspring(Simulator(weighted, self._risk, rng), rows))
         brood = Brood.join(broods)
         draw, drifts = rng.integers(size, size=len(brood.t)), np.isin(brood.term, drifting)
         draw[drifts] = rng.choice(size, drifts.sum(), p=levels / levels.sum())
         return brood, draw
 
     def _simulate(self, rate: Rate, levels: np.ndarray) -> tuple[Cascades, np.ndarray]:
-        """The futures of one rate, and which were stopped."""
+        """The futures of one rate, and which events are in cascades that were cut short."""
         size = len(levels)
         simulator = Simulator(rate, self._risk, self._rng, 4 * size * self.max_events)
         has_rules = any(spec.partners for spec in rate.specs)
         brood, draw = self._roots(rate, levels)
         parent, root = np.full(len(draw), -1), np.arange(len(draw))
         waves, first_row = [], 0
-        counts, stopped = np.zeros(size, np.int64), np.zeros(size, bool)
-        sizes = np.zeros(len(root), np.int64)
+        counts, is_cut = np.zeros(size, np.int64), np.zeros(len(root), bool)
+        brake = None if self._limits is None else Brake(self._limits, len(root), size)
         while True:
             brood = simulator.fill(brood, self.contacts) if has_rules else brood
             waves.append((brood, parent, root, draw))
             counts += np.bincount(draw, minlength=size)
-            np.add.at(sizes, root, 1)
-            # One runaway conversation is stopped early, and the rest of its future goes on.
-            is_over = sizes[root] * _CAP_OVER_USUAL > self.max_events
-            is_over |= counts[draw] > self.max_events
-            stopped[draw[is_over]] = True
+            is_over = counts[draw] > self.max_events
+            if brake:
+                is_over |= brake.stops(brood.edges, root, draw)
+            is_cut[root[is_over]] = True
             live = np.flatnonzero(~is_over)
             if not len(live):
                 break
@@ -196,14 +214,15 @@ class Futures:
             try:
                 children = simulator.offspring(brood.edges.at(live), brood.label[live])
             except ExplosionError:
-                stopped[draw[live]] = True
+                is_cut[root[live]] = True
                 break
             # Simulated times differ, so a parent's time names it.
             source = live[np.searchsorted(brood.t[live], children.parent_t)]
             parent, root, draw = first_row + source, root[source], draw[source]
             brood, first_row = children, first_row + len(brood.t)
         broods, *columns = zip(*waves, strict=True)
-        return Cascades(Brood.join(list(broods)), *map(np.concatenate, columns)), stopped
+        cascades = Cascades(Brood.join(list(broods)), *map(np.concatenate, columns))
+        return cascades, is_cut[cascades.root]
 
     def _counted(self, cascades: Cascades, size: int) -> np.ndarray:
         """Each future's count from the first of `times` up to each."""

@@ -14,6 +14,8 @@ from contim_ppl.relations import Edges
 from contim_ppl.risk import RiskSet
 
 _BLOCKS = 20
+_DRAWS = 200  # enough to rank pairs; a window too busy for so many takes fewer
+_EVENTS_IN_ALL = 400_000
 _WINDOWS, _MOST_WINDOWS = 10, 100
 
 
@@ -52,9 +54,13 @@ def compare(
 
 
 def link_scores(
-    fits: Mapping[str, Forecasts], test: EdgeEvents, window: Any = None, seed: int = 0
+    fits: Mapping[str, Forecasts],
+    test: EdgeEvents,
+    window: Any = None,
+    seed: int = 0,
+    most: int = _MOST_WINDOWS,
 ) -> dict[str, pd.DataFrame]:
-    """For each fit, `compare`'s link metrics in each window that has an event."""
+    """For each fit, `compare`'s link metrics in each of at most `most` windows with events."""
     span, rng = test.t_end - test.t_start, np.random.default_rng(seed)
     length = span / _WINDOWS if window is None else test.timeline.duration(window)
     if not 0 < length <= span * (1 + 1e-9):
@@ -63,14 +69,16 @@ def link_scores(
             f"which lasts {test.timeline.describe(span)}."
         )
     count = int(span / length + 1e-9)
+    draws = int(np.clip(_EVENTS_IN_ALL * count / max(len(test), 1), 4, _DRAWS))
+    options: dict[str, Any] = {"num_samples": draws, "seed": seed, "point_estimate": True}
     rows: dict[str, list[dict[str, float]]] = {name: [] for name in fits}
-    for number in np.linspace(0, count - 1, min(count, _MOST_WINDOWS)).round():
+    for number in np.linspace(0, count - 1, min(count, most)).round():
         start, end = map(
             test.timeline.decode, test.t_start + length * np.array([number, number + 1])
         )
         task = LinkTask(test.window(start, end), rng)
         for name, fit in fits.items() if task.is_usable else ():
-            forecast = fit.forecast(test, start, end, seed=seed, point_estimate=True)
+            forecast = fit.forecast(test, start, end, **options)
             rows[name].append(task.scores(forecast))
     return {name: pd.DataFrame(scores) for name, scores in rows.items()}
 

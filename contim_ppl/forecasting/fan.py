@@ -1,5 +1,7 @@
 """The fan chart of a forecast."""
 
+from typing import Any
+
 import matplotlib.dates as mdates
 import matplotlib.pyplot as plt
 import numpy as np
@@ -27,7 +29,7 @@ def plot_fan(
     (line,) = ax.plot(shown(t), np.median(cumulative, axis=0), label="median")
     for prob, alpha in [(0.5, 0.35), (0.9, 0.15)]:
         low, high = np.quantile(cumulative, [0.5 - prob / 2, 0.5 + prob / 2], axis=0)
-        style = {"color": line.get_color(), "alpha": alpha, "linewidth": 0}
+        style: dict[str, Any] = {"color": line.get_color(), "alpha": alpha, "linewidth": 0}
         ax.fill_between(shown(t), low, high, label=f"{prob:.0%} interval", **style)
     if observed is not None:
         times, t_end = observed

@@ -25,7 +25,8 @@ class CountForecast:
         total: Draws of the count, shape (draws,).
         times: Even times from `start` to `end`.
         cumulative: Each draw's count up to those times, shape (draws, times).
-        exploded: Which draws were cut short by `max_events`. Their counts are lower bounds.
+        exploded: Which draws had a runaway that was cut short. See `Fit.forecast`.
+        max_events: The cap on a draw.
     """
 
     def __init__(self, horizon: Horizon, outlook: Outlook, futures: Futures) -> None:

@@ -68,7 +68,7 @@ class Horizon:
     def replicating(cls, fit: Posterior, events: Any) -> "Horizon":
         """The events' own window and history. Here alone, `events` keeps what the window held."""
         edges = fit.as_edges(events)
-        streams = events.aligned_to(fit.events) if isinstance(events, EventStreams) else None
+        streams = events.aligned_to(fit.events) if isinstance(fit.events, EventStreams) else None
         return cls(edges, edges.t_start, edges, streams)
 
     def filled(self, edges: Edges, reach: float) -> EdgeEvents | EventStreams:

@@ -32,9 +32,9 @@ class Forecasts(Posterior):
             start: A time, as the events tell it. So is `end`.
             num_samples: Draws of the future. By default 1,000, or down to 40 for a busy window.
             seed: Decides the draws.
-            max_events: A draw is stopped past this many events, and one event's descendants past a
-                tenth of it. By default ten times the usual count of such a window, and at least
-                5,000. It warns if that cuts over 5% of the draws short.
+            max_events: A draw is stopped past this many events. By default that is ten times the
+                usual count of such a window, at least 5,000, and a runaway conversation is also
+                stopped once it takes a node past its own record. Giving a number turns that off.
             point_estimate: Use the mean parameters in every draw. That is several times quicker
                 and as good for ranking pairs, but the intervals are too narrow.
             realization: Which one to continue, for streams that have several.

@@ -13,12 +13,13 @@ from contim_ppl.posterior import Posterior
 from contim_ppl.rate import Rate
 from contim_ppl.simulation import MAX_EVENTS, Simulator
 
-_TOLERATED_EXPLOSIONS = 0.05  # beyond this share, the 90% interval's upper end is the cap
+_MOST_CAPPED = 0.05  # of the draws; beyond it, the 90% interval's upper end is the cap
+_MOST_RUNAWAY = 0.5  # of the simulated events; beyond it, the brake decides the count
 _CAP_OVER_USUAL, _LOWEST_CAP = 100, 100_000
 
 
 class ExplosionWarning(UserWarning):
-    """So many of a forecast's draws were stopped at the cap that it understates the counts."""
+    """So much of a forecast ran away that its counts reflect where it was stopped."""
 
 
 def forecast(
@@ -37,11 +38,12 @@ def forecast(
         np.random.default_rng(seed),
     )
     futures = Futures(outlook, horizon.t_start, rng, num_samples, max_events, point_estimate)
-    if (share := futures.stopped.mean()) > _TOLERATED_EXPLOSIONS:
+    if futures.capped.mean() > _MOST_CAPPED or futures.runaway_share > _MOST_RUNAWAY:
         warnings.warn(
-            f"{share:.0%} of the draws ran away and were cut short by max_events="
-            f"{futures.max_events:,}, so the forecast's upper end is below the model's. Some "
-            "events cause over one offspring each. Shorten the window, or raise max_events.",
+            f"The model explodes in this window: {futures.stopped.mean():.0%} of the draws were "
+            f"cut short, and {futures.capped.mean():.0%} reached the cap of {futures.max_events:,} "
+            "events. The counts reflect that as much as the model. Shorten the "
+            "window, or give a higher max_events to see what the model does unchecked.",
             ExplosionWarning,
             stacklevel=3,
         )

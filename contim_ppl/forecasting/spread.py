@@ -58,7 +58,7 @@ class Spread:
         for term, spec in enumerate(specs):
             if spec.relation and spec.clock:
                 by_clock[spec.clock].append(term)
-        loads = {}
+        loads: dict[int, np.ndarray] = {}
         for clock, terms in by_clock.items():
             kernels = [heights(specs[term], self.rate.factors[term]) for term in terms]
             whole = self._integrals(triggers.t, clock.edges, np.vstack(kernels) / self._ways)

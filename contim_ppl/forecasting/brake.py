@@ -1,0 +1,47 @@
+"""Stops runaway conversations in a forecast.
+
+Fitted to real networks, a linear model often lets a few nodes or pairs cause over one event per
+event at busy hours. Simulated freely they grow without bound, which no real node does.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.relations import Edges
+
+_LONG_CASCADE = 20  # events, below which a cascade is never stopped
+_LOWEST_LIMIT = 50
+_LATEST_EVENTS = 200_000
+_FEWEST_WINDOWS = 4  # a shorter past holds no fair record, so its pace is stretched
+
+
+def node_limits(past: EdgeEvents, length: float, num_nodes: int) -> np.ndarray:
+    """Each node's record: the most events that it took part in within any stretch this long."""
+    edges = Edges.of(past).at(slice(-_LATEST_EVENTS, None))
+    points = np.sort(np.append(edges.sender, edges.receiver) + 1j * np.tile(edges.t, 2))
+    within = np.searchsorted(points, points + 1j * length, "right") - np.arange(len(points))
+    records = np.zeros(num_nodes)
+    np.maximum.at(records, points.real.astype(int), within)
+    span = np.ptp(edges.t) if len(edges.t) else 0.0
+    return np.maximum(records * max(_FEWEST_WINDOWS * length / (span or np.inf), 1), _LOWEST_LIMIT)
+
+
+class Brake:
+    """Counts what long cascades give each node in each future, against the nodes' limits."""
+
+    def __init__(self, limits: np.ndarray, num_roots: int, num_draws: int) -> None:
+        self._limits, self._sizes = limits, np.zeros(num_roots, np.int64)
+        self._counts = sparse.csr_array((num_draws, len(limits)))
+
+    def stops(self, edges: Edges, root: np.ndarray, draw: np.ndarray) -> np.ndarray:
+        """Count one generation, and say which of its events are to have no offspring."""
+        np.add.at(self._sizes, root, 1)
+        rows = np.flatnonzero(self._sizes[root] > _LONG_CASCADE)
+        is_stopped = np.zeros(len(root), bool)
+        if len(rows):
+            place = np.tile(draw[rows], 2), np.append(edges.sender[rows], edges.receiver[rows])
+            self._counts += sparse.csr_array((np.ones(2 * len(rows)), place), self._counts.shape)
+            is_over = self._counts[place] > self._limits[place[1]]
+            is_stopped[rows] = is_over.reshape(2, -1).any(axis=0)
+        return is_stopped
