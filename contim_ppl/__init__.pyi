@@ -44,3 +44,15 @@ from .terms import GroupEffect as GroupEffect
 from .terms import background as background
 from .terms import excitation as excitation
 from .terms import same_group as same_group
+from .inspection.comparison import compare_posteriors as compare_posteriors
+from .storage import load as load
+from .forecasting.comparison import compare as compare
+from .forecasting.forecast import Forecast as Forecast
+from .forecasting.forecast import StreamForecast as StreamForecast
+from .forecasting.runs import ExplosionWarning as ExplosionWarning
+from .augmentation.distributions import MarkedPoisson as MarkedPoisson
+from .augmentation.distributions import PolyaGamma as PolyaGamma
+from .augmentation.distributions import SigmoidCoxProcess as SigmoidCoxProcess
+from .augmentation.handler import augment as augment
+from .inference.conversion import to_fit as to_fit
+from .inference.mcmc import PolyaGammaGibbs as PolyaGammaGibbs

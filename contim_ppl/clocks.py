@@ -1,6 +1,7 @@
 """Clocks cut an axis into cells. A curve is constant on each, so every integral is exact."""
 
 import dataclasses
+import math
 from functools import cached_property
 from typing import Any, Literal
 
@@ -62,11 +63,21 @@ class Clock:
             t = (timeline.wall_clock(t) - self.cuts[0]) % self.span + self.cuts[0]
         return np.searchsorted(self.edges[1:-1], t).astype(np.int32)
 
+    def step(self, timeline: Timeline) -> float:
+        """An even spacing in model time that holds a periodic clock's edges, summer and winter."""
+        width = self.span / self.size
+        if timeline.timezone is None or timeline.day is None:
+            return width
+        minutes = width / timeline.day * 1440
+        # Clocks change by whole half hours.
+        is_whole = minutes >= 1 and abs(minutes - round(minutes)) < 1e-6
+        return width * math.gcd(round(minutes), 30) / round(minutes) if is_whole else width
+
     def breaks(self, start: float, end: float, timeline: Timeline) -> np.ndarray:
         """Model times, enclosing [start, end], between which the cell does not change."""
         if self.kind == "calendar":
             return np.concatenate([[min(start, self.cuts[0])], self.edges[1:-1], [np.inf]])
-        width = self.span / self.size
+        width = self.step(timeline)
         first = start - float(timeline.wall_clock(start) - self.cuts[0]) % width
         return first + width * np.arange(int((end - first) / width) + 2)
 

@@ -37,13 +37,13 @@ class SigmoidCurve:
     clock: Clock
     kernel: Kernel
     coefficients: Array
-    mean: float = dataclasses.field(default=0.0, metadata={"static": True})
+    mean: tuple[float, ...] = dataclasses.field(metadata={"static": True})
 
     @property
     def latent(self) -> Array:
         """The Gaussian process at the cells, shape (..., cells)."""
         weights = self.kernel.scales() * self.coefficients
-        return self.mean + weights @ self.kernel.features(self.clock).T
+        return np.array(self.mean) + weights @ self.kernel.features(self.clock).T
 
     @property
     def values(self) -> Array:
@@ -57,7 +57,7 @@ class SparseGP(dist.Distribution):
     Args:
         clock: The cells.
         kernel: The covariance. Its parameters' shape is the batch shape.
-        mean: The constant prior mean, a number.
+        mean: The prior mean: a constant, or one for each cell.
     """
 
     support = constraints.real_vector
@@ -65,11 +65,15 @@ class SparseGP(dist.Distribution):
     pytree_aux_fields = ("clock", "level")
 
     def __init__(
-        self, clock: Clock, kernel: Kernel, mean: float = 0.0, *, validate_args: bool | None = None
+        self, clock: Clock, kernel: Kernel, mean: Any = 0.0, *, validate_args: bool | None = None
     ) -> None:
         if isinstance(mean, jax.core.Tracer):
-            raise ValueError("A SparseGP's mean must be a number. The term's scale sets its level.")
-        self.clock, self.kernel, self.level = clock, kernel.on(clock), float(mean)
+            raise ValueError("A SparseGP's mean must be constant. The scale sets the level.")
+        self.clock, self.kernel, self.level = (
+            clock,
+            kernel.on(clock),
+            tuple(np.broadcast_to(mean, clock.size).astype(float).tolist()),
+        )
         batch_shape = np.broadcast_shapes(*map(np.shape, jax.tree.leaves(kernel)))
         basis = self.kernel.features(clock).shape[1:]
         super().__init__(batch_shape, basis, validate_args=validate_args)
@@ -90,24 +94,24 @@ def sample_kernel(
     name: str,
     kernel: Callable[..., Kernel] = Matern,
     *,
-    amplitude: float = 1.5,
+    amplitude: float = 2.0,
     length_scale: float = 0.2,
     **settings: Any,
 ) -> Kernel:
     """A kernel whose parameters are the sites `{name}_amplitude` and `{name}_length_scale`.
 
-    Each has a log-normal prior with the given median and a log standard deviation of 0.5. The
-    settings go to `kernel`.
+    Their priors are log-normal, with the given medians and log standard deviations of 0.3 and
+    0.5. The settings go to `kernel`.
     """
     return kernel(
-        numpyro.sample(f"{name}_amplitude", dist.LogNormal(np.log(amplitude), 0.5)),
+        numpyro.sample(f"{name}_amplitude", dist.LogNormal(np.log(amplitude), 0.3)),
         numpyro.sample(f"{name}_length_scale", dist.LogNormal(np.log(length_scale), 0.5)),
         **settings,
     )
 
 
 def sample_curve(
-    name: str, clock: Clock, kernel: Kernel | None = None, *, mean: float = 0.0
+    name: str, clock: Clock, kernel: Kernel | None = None, *, mean: Any = 0.0
 ) -> SigmoidCurve:
     """Sample the site `name` from a `SparseGP` and return its sigmoid curve.
 

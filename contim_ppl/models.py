@@ -19,8 +19,10 @@ from contim_ppl.data.streams import EventStreams
 from contim_ppl.priors import (
     component_plate,
     lag_clock,
+    offspring_prior,
     pair_rate,
     sample_labels,
+    sample_lag_curve,
     sample_rhythm,
     sample_weights,
     stream_rate,
@@ -48,9 +50,9 @@ def np_hp(events: EdgeEvents, components: int = 5, lag: str = "log") -> None:
     """
     with component_plate(components):
         pi_scale = numpyro.sample("pi_scale", dist.Exponential(components / pair_rate(events) / 4))
-        v_scale = numpyro.sample("v_scale", dist.Exponential(components / 2))
+        v_scale = numpyro.sample("v_scale", offspring_prior(0.7 / components))
         f = sample_curve("f", clocks.calendar(events))
-        g = sample_curve("g", lag_clock(events, lag))
+        g = sample_lag_curve("g", lag_clock(events, lag))
         with numpyro.plate("node", events.num_nodes):
             pi = numpyro.sample("pi", dist.Gamma(0.5, 0.5))
             v = numpyro.sample("v", dist.Gamma(2.0, 2.0))
@@ -62,12 +64,12 @@ def np_hp(events: EdgeEvents, components: int = 5, lag: str = "log") -> None:
 
 
 def np_hp_c(events: EdgeEvents, components: int = 5, lag: str = "log") -> None:
-    """`np_pp`, and an event with the latent label z adds v_z σ(g_z(lag)) to the rate of its reply."""
+    """`np_pp`, and an event with latent label z adds v_z σ(g_z(lag)) to the rate of its reply."""
     with component_plate(components):
         scale = numpyro.sample("pi_scale", dist.Exponential(components / pair_rate(events) / 4))
-        v = numpyro.sample("v", dist.Exponential(0.5))
+        v = numpyro.sample("v", offspring_prior(0.7))
         f = sample_curve("f", clocks.calendar(events))
-        g = sample_curve("g", lag_clock(events, lag))
+        g = sample_lag_curve("g", lag_clock(events, lag))
         with numpyro.plate("node", events.num_nodes):
             pi = numpyro.sample("pi", dist.Gamma(0.5, 0.5))
     labels = sample_labels("z", events, numpyro.sample("rho", dist.Dirichlet(np.ones(components))))
@@ -82,8 +84,8 @@ def constant_background(events: EdgeEvents, components: int = 5, lag: str = "log
     """`np_hp_c` with the background Σₖ πᵢₖ πⱼₖ, which does not change over time."""
     with component_plate(components):
         scale = numpyro.sample("pi_scale", dist.Exponential(components / pair_rate(events)))
-        v = numpyro.sample("v", dist.Exponential(0.5))
-        g = sample_curve("g", lag_clock(events, lag))
+        v = numpyro.sample("v", offspring_prior(0.7))
+        g = sample_lag_curve("g", lag_clock(events, lag))
         with numpyro.plate("node", events.num_nodes):
             pi = numpyro.sample("pi", dist.Gamma(0.5, 0.5))
     labels = sample_labels("z", events, numpyro.sample("rho", dist.Dirichlet(np.ones(components))))
@@ -124,20 +126,24 @@ def relational(events: EdgeEvents, components: int = 5, period: Any = "auto") ->
         period: That of the rhythm. See `cp.priors.sample_rhythm`.
     """
     rhythm, level = sample_rhythm("rhythm_curve", events, period)
-    lags, scale_prior = clocks.log_lag(events), dist.Gamma(0.5, 2 * level)
+    lags, scale_prior = clocks.log_lag(events), offspring_prior(0.1 / level, 0.5)
     with component_plate(components):
         scale = numpyro.sample("pi_scale", dist.Gamma(0.5, components * level / pair_rate(events)))
         f = sample_curve("f", clocks.calendar(events))
         sender, receiver = sample_weights("pi_out", events), sample_weights("pi_in", events)
     terms = [background(scale, f, sender=sender, receiver=receiver)]
 
-    rules = [partners.recent(2), partners.recent(16), partners.recent(128), partners.active(64)]
-    rules += [partners.anyone()] + ([] if events.bipartite else [partners.shared(12)])
+    rules = [
+        *map(partners.recent, (2, 16, 256)),
+        *map(partners.active, (16, 256)),
+        partners.anyone(),
+    ]
+    rules += [] if events.bipartite else [partners.shared(12)]
     for relation in relations.possible_in(events):
         name, is_pair = relation.name, not relation.free
         with component_plate(2, "speed") if is_pair else component_plate(len(rules), "rule"):
             scale = numpyro.sample(f"{name}_scale", scale_prior)
-            g = sample_curve(f"{name}_g", lags)
+            g = sample_lag_curve(f"{name}_g", lags)
             weights = {end: sample_weights(f"{name}_{end}", events, 2.0) for end in relation.target}
         terms.append(excitation(relation, scale, g, partners=[] if is_pair else rules, **weights))
     numpyro.sample("events", EdgeProcess(events, terms, rhythm=rhythm), obs=events)
@@ -155,8 +161,8 @@ def multivariate_hawkes(streams: EventStreams, max_lag: Any = None) -> None:
     longest = min(100 / rate, float(np.max(streams.t_end - streams.t_start)) / 20)
     lags = clocks.log_lag(streams, 24, max_lag=max_lag or longest or None)
     with numpyro.plate("source", streams.num_streams):
-        scale = numpyro.sample("scale", dist.Exponential(streams.num_streams / 2))
-        g = sample_curve("g", lags)
+        scale = numpyro.sample("scale", offspring_prior(0.7 / streams.num_streams))
+        g = sample_lag_curve("g", lags)
         with numpyro.plate("stream", streams.num_streams):
             weights = numpyro.sample("weights", dist.Gamma(0.3, 0.3))
     baseline = numpyro.sample("baseline", dist.Gamma(0.5, 0.5 / rate).expand([streams.num_streams]))

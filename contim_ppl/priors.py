@@ -11,11 +11,13 @@ from contim_ppl.arrays import Array, sigmoid
 from contim_ppl.curves import SigmoidCurve, sample_curve, sample_kernel
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
-from contim_ppl.kernels import Periodic
+from contim_ppl.kernels import Kernel, Periodic
+from contim_ppl.periods import strongest_period
 from contim_ppl.process import Labels
 from contim_ppl.risk import RiskSet
 
-_RHYTHM_MEAN = -2.0  # low enough that σ is nearly exponential, so peaks can be sharp
+_LOW_MEAN = -2.0  # of a process: σ is nearly exponential there, so peaks can be sharp
+_LOW_LEVEL = float(sigmoid(_LOW_MEAN))
 
 
 def pair_rate(events: EdgeEvents) -> float:
@@ -55,6 +57,21 @@ def lag_clock(events: EdgeEvents, lag: str) -> clocks.Clock:
     return clocks.log_lag(events) if lag == "log" else clocks.linear_lag(events)
 
 
+def sample_lag_curve(name: str, clock: clocks.Clock, kernel: Kernel | None = None) -> SigmoidCurve:
+    """`sample_curve` for an excitation. Its scale takes the prior `offspring_prior`.
+
+    The prior mean is low, and falls further over the longest lags. Few events are old enough to
+    speak for those, and a curve that went back to ½ there would foretell a flood of late replies.
+    """
+    tail = np.log1p(20 * clock.centres / clock.span)
+    return sample_curve(name, clock, kernel, mean=_LOW_MEAN - tail)
+
+
+def offspring_prior(offspring: float, shape: float = 1.0) -> dist.Gamma:
+    """A prior for the scale of a `sample_lag_curve`, with about this many offspring per trigger."""
+    return dist.Gamma(shape, shape * 1.5 * _LOW_LEVEL / offspring)
+
+
 def sample_labels(name: str, events: EdgeEvents, probs: Array) -> Labels:
     """Sample the site `name`, a latent label for each event."""
     if not len(events.t):  # a window to simulate into, and a plate cannot be empty
@@ -82,19 +99,21 @@ def sample_rhythm(
     Args:
         name: The site.
         events: The training events.
-        period: A length of time; None for no rhythm; or "auto" for a day and a week together,
-            where the unit of time is known, the window is long enough and the timestamps are
-            fine enough.
+        period: A length of time; None for no rhythm; or "auto" for a day and a week together, as
+            far as the window is long enough and the timestamps are fine enough. If the unit of
+            time is unknown, a clear peak of the periodogram stands for the day.
     """
     day, span = events.timeline.day, events.t_end - events.t_start
     periods = [] if period is None else [period]
     if isinstance(period, str) and period == "auto":
+        day = day or strongest_period(events)
         choices = [day, 7 * day] if day else []
         periods = [p for p in choices if 3 * events.resolution <= p <= span / 1.5]
     if not periods:
         return None, 1.0
-    clock = clocks.periodic(events, periods[-1], 24 if periods == [day] else 168)
-    kernel = sample_kernel(name, Periodic, amplitude=0.5, harmonics=20)
+    cells = 168 if day and events.timeline.duration(periods[-1]) > day else 24
+    clock = clocks.periodic(events, periods[-1], cells)
+    kernel = sample_kernel(name, Periodic, amplitude=0.7, harmonics=20)
     if len(periods) == 2:
-        kernel += sample_kernel(f"{name}_daily", Periodic, amplitude=0.5, period=day)
-    return sample_curve(name, clock, kernel, mean=_RHYTHM_MEAN), float(sigmoid(_RHYTHM_MEAN))
+        kernel += sample_kernel(f"{name}_daily", Periodic, amplitude=0.7, period=day)
+    return sample_curve(name, clock, kernel, mean=_LOW_MEAN), _LOW_LEVEL

@@ -9,6 +9,8 @@ from contim_ppl.inference.engine import RHYTHM_PERIOD, Engine, check_finite
 from contim_ppl.inference.state import State
 from contim_ppl.terms import Factors
 
+_RECENTRING_SWEEPS = 18
+
 
 class Ascent(NamedTuple):
     """The last state with its expected counts, the ELBO after each sweep, and whether it settled."""
@@ -48,6 +50,35 @@ def ascend(
         if len(history) > RHYTHM_PERIOD and elbo - history[-1 - RHYTHM_PERIOD] < enough:
             return Ascent(state, counts, np.array(history), True)
     return Ascent(state, counts, np.array(history), False)
+
+
+def recentre(engine: Engine, state: State) -> tuple[State, list[Factors]]:
+    """From the ELBO's optimum, move towards the mode of the posterior with nothing augmented.
+
+    The bound charges for uncertainty, so its optimum starves weak components and flattens curves.
+    These sweeps allocate by mean rates instead, after giving each starved component a second try.
+    """
+    previous = state = state.copy()
+    for block in engine.weights:
+        if block.is_scale:
+            binding = block.bindings[0]
+            expected = binding.collect(state.expected(binding.term), block.shape)
+            least = np.sqrt(len(engine.risk.scored)) / expected.size / len(engine.wiring.specs)
+            # A component with next to no exposure would be sent far outside its prior.
+            most = np.divide(*block.prior(state)[:2]) / state.value[block.name]
+            block.rescale(state, np.maximum(np.minimum(least / (expected + 1e-300), most), 1))
+    for sweep in range(_RECENTRING_SWEEPS):
+        plain = state
+        state = (
+            _pushed(engine, plain, previous, 0.6)
+            if 1 < sweep < _RECENTRING_SWEEPS - 2
+            else plain.copy()
+        )
+        log_sum, counts = engine.allocator.allocate(state, state.rate())
+        check_finite(log_sum)
+        engine.maximise(state, counts, to_mode=True)
+        previous = plain
+    return state, counts
 
 
 def _pushed(engine: Engine, state: State, previous: State, momentum: float) -> State:

@@ -106,16 +106,18 @@ class Engine:
         blocks = [*self.weights, *self.curves, self.allocator, *filter(None, [self.gradient])]
         return float(elbo + sum(block.bound(state) for block in blocks)), counts  # type: ignore[attr-defined]
 
-    def maximise(self, state: State, counts: list[Factors], with_hypers: bool = True) -> None:
-        """Update every other factor, given the expected counts."""
-        with_hypers &= state.iteration % HYPER_PERIOD == 0
+    def maximise(self, state: State, counts: list[Factors], to_mode: bool = False) -> None:
+        """Update every other factor, given the expected counts; curves to their modes if asked."""
+        with_kernels = state.iteration > 0 and state.iteration % HYPER_PERIOD == 0
+        with_hypers = with_kernels and not to_mode
+        update_curve = CurveBlock.seek_mode if to_mode else CurveBlock.update
         for block in self._nodes:
             block.update(state, counts, with_hypers)
             if rescaling := self._rescalings[block.name]:
                 rescaling.apply(state)
         for curve in self.curves:
             if curve is not self.rhythm:
-                curve.update(state, *curve.data(state, counts), with_hypers)
+                update_curve(curve, state, *curve.data(state, counts), with_kernels)
                 if curve.scale:
                     curve.scale.update(state, counts, with_hypers)
         for block in self._scales:
@@ -126,7 +128,7 @@ class Engine:
         if self.rhythm and state.iteration % RHYTHM_PERIOD == 0:
             data = self.rhythm_data(state)
             for _ in range(4):
-                self.rhythm.update(state, *data, with_hypers)
+                update_curve(self.rhythm, state, *data, with_kernels)
             self.refresh_exposures(state)
         state.iteration += 1
 

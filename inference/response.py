@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from scipy.linalg import cholesky
+from scipy.linalg import cholesky, solve_triangular
 from scipy.linalg.lapack import dtrtri
 from scipy.sparse.linalg import LinearOperator, cg
-from scipy.special import gammaincinv, ndtr
+from scipy.special import gammaincinv, ndtr, ndtri
 
 from contim_ppl.arrays import Array, product, sigmoid, sum_to
 from contim_ppl.inference.draws import Draws, cells_of, empty_draws, rate_of
@@ -30,6 +30,7 @@ from contim_ppl.terms import Factors
 
 _MOST_SCORES = 8_000_000  # events × parameters; more events than that are subsampled
 _MOST_FOR_CURVATURE = 64  # entries of gradient sites
+_KERNEL_DRAWS = 10  # each costs a Cholesky factor
 
 
 class _Scale(NamedTuple):
@@ -44,6 +45,7 @@ def variational_draws(
 ) -> tuple[Draws, list[np.ndarray]]:
     """Draws of every site, and each term's exposures at them."""
     draws = _mean_field_draws(engine, state, size, rng)
+    kernels = _draw_hypers(engine, state, draws, rng)
     if engine.gradient:
         _draw_gradient_sites(engine, state, counts, draws, rng)
     scales = [
@@ -52,9 +54,8 @@ def variational_draws(
         if block.is_scale and len(block.bindings) == 1 and block.bindings[0].index is None
     ]
     scales = list({scale.term: scale for scale in scales}.values())
-    changes = _Response(engine, state, counts, scales).draw(size, rng)
+    changes = _Response(engine, state, counts, scales).draw(size, kernels, rng)
     for curve in engine.curves:
-        # The kernel's draws leave the curve as it is; the whitened coefficients make up for them.
         widened = {h.name: _widened(draws[h.name], curve) for h in curve.hypers}
         weights = (state.value[curve.name] + changes[curve.name]) * curve.scales(state)
         draws[curve.name][:] = weights / curve.scales(state, **widened)
@@ -89,15 +90,27 @@ def _mean_field_draws(engine: Engine, state: State, size: int, rng: np.random.Ge
         for start in range(0, size, step):
             part = draws[block.name][start : start + step]
             part[:] = np.maximum(rng.standard_gamma(shape, part.shape) * (mean / shape), 1e-37)
-    for name in engine.plan.hypers:
-        mode = np.log(state.value[name])
-        logs = mode + rng.standard_normal(draws[name].shape) / np.sqrt(state.spread[name])
-        draws[name][:] = np.exp(
-            np.where(np.isfinite(Hyper(name).log_prior(state, logs)), logs, mode)
-        )
     if name := engine.plan.label_probs:  # type: ignore[assignment]
         draws[name][:] = rng.dirichlet(state.spread[name], size)
     return draws
+
+
+def _draw_hypers(
+    engine: Engine, state: State, draws: Draws, rng: np.random.Generator
+) -> list[Draws]:
+    """Draw the hyperparameters by Laplace's method, each draw close to one of a few centres."""
+    centres: list[Draws] = [{} for _ in range(_KERNEL_DRAWS)]
+    quantiles = ndtri((np.arange(_KERNEL_DRAWS) + 0.5) / _KERNEL_DRAWS)
+    for name in engine.plan.hypers:
+        mode, shape = np.log(state.value[name]), draws[name].shape
+        coarse = rng.permuted(np.multiply.outer(quantiles, np.ones(shape[1:])), axis=0)
+        fine = np.resize(coarse, shape) + rng.standard_normal(shape) * np.sqrt(1 - quantiles.var())
+        logs = mode + np.concatenate([coarse, fine]) / np.sqrt(state.spread[name])
+        values = np.exp(np.where(np.isfinite(Hyper(name).log_prior(state, logs)), logs, mode))
+        draws[name][:] = values[_KERNEL_DRAWS:]
+        for centre, value in zip(centres, values, strict=False):
+            centre[name] = value
+    return centres
 
 
 class _Response:
@@ -116,8 +129,11 @@ class _Response:
         self._bases = {c.name: c.scales(state)[..., None, :] * c.features for c in engine.curves}
         self._slopes = {curve.name: sigmoid(-curve.latent(state)) for curve in engine.curves}
 
-    def draw(self, size: int, rng: np.random.Generator) -> Draws:
-        """Changes of the coefficients, and of the logs of the components' expected counts."""
+    def draw(self, size: int, kernels: list[Draws], rng: np.random.Generator) -> Draws:
+        """Changes of the coefficients, and of the logs of the components' expected counts.
+
+        Draw d is given the kernels' sites `kernels[d % len(kernels)]`.
+        """
         if not self._size:
             return {}
         precision = self._information(rng) + np.diag(self._prior_precision())
@@ -129,8 +145,10 @@ class _Response:
             inflated = expected * np.exp(np.minimum(self._variance(curve, root) / 2, 6))
             excess = np.maximum(np.minimum(inflated - expected, 1 + expected) - count, 0)
             self._add(precision, curve, curve.gram(excess * self._slopes[curve.name] ** 2))
-        root = _root(precision)
-        flat = rng.standard_normal((size, self._size)) @ root
+        flat = rng.standard_normal((size, self._size))
+        for number, values in enumerate(kernels):
+            own = flat[number :: len(kernels)]
+            own[:] = self._given_kernels(values, precision, own)
         changes = {
             n: flat[:, part].reshape(size, *self._shapes[n]) for n, part in self._parts.items()
         }
@@ -142,6 +160,18 @@ class _Response:
                 own = changes[name].reshape(size, -1, pull.shape[1])
                 changes[block.name] = changes[block.name] + (own * pull).sum(axis=2)
         return changes
+
+    def _given_kernels(self, values: Draws, precision: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Changes under other values of the kernels' sites, which alter the prior alone."""
+        extra, pull = np.zeros((2, self._size))
+        for curve in self._engine.curves:
+            ratio = curve.scales(self._state) / curve.scales(self._state, **values)
+            part, mean = self._parts[curve.name], self._state.value[curve.name]
+            extra[part] = np.broadcast_to(np.maximum(ratio**2, 1e-6) - 1, mean.shape).ravel()
+            pull[part] = -extra[part] * mean.ravel()
+        factor = cholesky(precision + np.diag(extra), lower=True, check_finite=False)
+        centre = solve_triangular(factor, pull, lower=True, check_finite=False)
+        return solve_triangular(factor, (centre + noise).T, "T", lower=True, check_finite=False).T
 
     def _prior_precision(self) -> np.ndarray:
         precision = np.ones(self._size)
@@ -155,7 +185,7 @@ class _Response:
 
     def _information(self, rng: np.random.Generator) -> np.ndarray:
         """Σ score · scoreᵀ over the events. Rates are linear in the curves, so passes give scores."""
-        engine, rate = self._engine, self._state.rate(geometric=True)
+        engine, rate = self._engine, self._state.rate()
         rows = everything = engine.risk.scored
         if len(rows) * self._size > _MOST_SCORES:
             rows = np.sort(

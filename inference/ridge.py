@@ -69,7 +69,14 @@ def move(
     }
     jumps = [step * rng.standard_normal((_WALKS, *step.shape)) for step in walks]
     slacks = [rng.standard_exponential(jump.shape) for jump in jumps]
-    model = curve.kernel, curve.kernel.features(curve.clock), curve.mean, priors, data, slope
+    model = (
+        curve.kernel,
+        curve.kernel.features(curve.clock),
+        np.array(curve.mean),
+        priors,
+        data,
+        slope,
+    )
     result = _move(
         places, curve.coefficients, *model, noise, rng.standard_normal(shape), jumps, slacks
     )
@@ -82,7 +89,7 @@ def _move(
     coefficients: Array,
     kernel: Kernel,
     features: Array,
-    level: float,
+    level: Array,
     priors: list[Any],
     data: CellData,
     slope: Array,

@@ -30,8 +30,9 @@ class Spread(NamedTuple):
 def bounds(latent: Array, variance: Array) -> tuple[Array, Array, Array]:
     """Lower bounds on E log σ(f) and on log E σ(−f), and the marks' tilt c = √E f²."""
     tilt = np.sqrt(latent**2 + variance)
-    common = -tilt / 2 - np.log1p(np.exp(-tilt))
-    return common + latent / 2, common - latent / 2, tilt
+    # The first part is (tilt − |latent|)/2, in a form that does not cancel.
+    gap = variance / np.maximum(tilt + np.abs(latent), 1e-300) / 2 + np.log1p(np.exp(-tilt))
+    return np.minimum(latent, 0) - gap, -np.maximum(latent, 0) - gap, tilt
 
 
 class CurveBlock:
@@ -46,7 +47,10 @@ class CurveBlock:
         self.terms, self._places = site.terms, tuple(site.hypers)
         self.hypers = [Hyper(hyper) for hyper in site.hypers.values()]
         template = wiring.curves[name]
-        self.features, self.level = template.kernel.features(template.clock), template.mean
+        self.features, self.level = (
+            template.kernel.features(template.clock),
+            np.array(template.mean),
+        )
         self.batch, self.is_rhythm = wiring.plan.shapes[name][:-1], self.terms == [RHYTHM]
         self._identity = np.eye(self.features.shape[1])
         self.scale = next((block for block in weights if self._is_own_scale(block)), None)
@@ -74,7 +78,7 @@ class CurveBlock:
             return
         state.spread[self.name] = spread
         kept, thinned, _ = bounds(self.latent(state), spread.variance)
-        state.set_factor(self.name, -np.expm1(thinned), np.maximum(np.exp(kept), SMALLEST))
+        state.set_factor(self.name, *np.maximum([-np.expm1(thinned), np.exp(kept)], SMALLEST))
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """Φᵀ diag(weights) Φ."""
@@ -102,6 +106,18 @@ class CurveBlock:
         divergence = (root**2).sum(axis=(-2, -1)) - log_determinant - len(self._identity)
         state.value[self.name], state.spread[self.name] = mean, Spread(variance, divergence)
         self.set(state, self._newton(state, count, exposure), state.spread[self.name])
+
+    def seek_mode(self, state: State, count: Array, exposure: Array, with_hypers: bool) -> None:
+        """Step towards the mode with nothing augmented, and the kernel by Laplace's method."""
+        exact = state.spread[self.name] = Spread(np.zeros(count.shape), np.zeros(self.batch))
+        if with_hypers and self.hypers:
+            gradient, gram = self._slope_and_curvature(state, count, exposure)
+            weights = self.scales(state) * state.value[self.name]
+            shift = gradient + (gram @ weights[..., None])[..., 0]
+            for hyper in self.hypers:
+                hyper.climb(state, self._evidence(state, hyper.name, gram, shift))
+            state.value[self.name] = weights / self.scales(state)
+        self.set(state, self._newton(state, count, exposure), exact)
 
     def draw(self, state: State, count: Array, exposure: Array, rng: np.random.Generator) -> None:
         """Draw the thinned events, the marks, and then the coefficients."""
@@ -180,6 +196,17 @@ class CurveBlock:
             shape, rate = (x.reshape(self.batch) for x in np.broadcast_arrays(shape, rate * value))
         return CellData(count, exposure, shape + count.sum(axis=-1), rate)
 
+    def _slope_and_curvature(
+        self, state: State, count: Array, exposure: Array
+    ) -> tuple[Array, Array]:
+        """Of the bound on the likelihood, in the basis weights, with the scale at its best."""
+        data, latent = self._collapsed(state, count, exposure), self.latent(state)
+        height = -np.expm1(bounds(latent, state.spread[self.name].variance)[1])
+        best = exposure * (data.shape / (data.rate + (exposure * height).sum(axis=-1)))[..., None]
+        surplus, marks = self._expected_marks(state, count, best)
+        gram = ridge.curvature(self.features, best * height, 1 - height, data.shape)
+        return (surplus - marks * latent) @ self.features, gram
+
     def _newton(self, state: State, count: Array, exposure: Array) -> np.ndarray:
         """A step of the mean with the bound's own curvature and the scale at its best.
 
@@ -187,12 +214,8 @@ class CurveBlock:
         """
         data, scales = self._collapsed(state, count, exposure), self.scales(state)
         mean, variance = state.value[self.name], state.spread[self.name].variance
-        latent = self.latent(state)
-        height = -np.expm1(bounds(latent, variance)[1])
-        best = exposure * (data.shape / (data.rate + (exposure * height).sum(axis=-1)))[..., None]
-        surplus, marks = self._expected_marks(state, count, best)
-        gradient = scales * ((surplus - marks * latent) @ self.features) - mean
-        gram = ridge.curvature(self.features, best * height, 1 - height, data.shape)
+        gradient, gram = self._slope_and_curvature(state, count, exposure)
+        gradient = scales * gradient - mean
         step = np.linalg.solve(self._precision(scales, gram), gradient[..., None])[..., 0]
         tried = mean + np.multiply.outer(_TRIED_STEPS, step)
         kept, thinned, _ = bounds(self.level + (scales * tried) @ self.features.T, variance)

@@ -41,10 +41,10 @@ def start(engine: Engine, rng: np.random.Generator) -> State:
         if spec.relation and not (curve.is_rhythm or spec.partners or spec.relation.by_sender):
             state.set_factor(curve.name, _bumps(curve.batch, cells, rng))
     _share_out(engine, state)
-    for sweep in range(_SOFT_SWEEPS):
+    for _ in range(_SOFT_SWEEPS):
         log_sum, counts = engine.allocator.allocate(state, state.rate())
         check_finite(log_sum)
-        engine.maximise(state, counts, with_hypers=sweep > 0)
+        engine.maximise(state, counts)
     return state
 
 

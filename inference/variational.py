@@ -8,7 +8,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from contim_ppl.fit import ConvergenceWarning, Fit
-from contim_ppl.inference.ascent import ascend
+from contim_ppl.inference.ascent import ascend, recentre
 from contim_ppl.inference.draws import MEMORY_FOR_DRAWS, draws_that_fit
 from contim_ppl.inference.engine import Engine, numerics
 from contim_ppl.inference.limits import check_counts
@@ -61,6 +61,7 @@ def vi(
                 f"The ELBO was still rising after {max_iterations} sweeps. Raise max_iterations."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        state, counts = recentre(engine, state)
         length = min(
             -(-num_samples // _CHAINS), draws_that_fit(engine.plan, _CHAINS, memory_for_draws)
         )

@@ -62,12 +62,12 @@ class GammaBlock:
 
     def update(self, state: State, counts: list[Factors], with_hypers: bool = False) -> None:
         """Raise the ELBO over this site's factor."""
-        count, exposure = self.count(counts), self._exposure(state, self._linear)(None, None)
+        count, exposure = self.count(counts), self.exposure(state, self._linear)(None, None)
         if self.hyper and with_hypers:
             self.hyper.climb(state, self._evidence(state, count, exposure))
         prior_shape, prior_rate, _ = self.prior(state)
         shape, rate = prior_shape + count, prior_rate + exposure
-        mean, coupled = state.value[self.name], self._exposure(state, self._coupled)
+        mean, coupled = state.value[self.name], self.exposure(state, self._coupled)
         for _ in range(2 if self._coupled else 0):
             # wᵢwⱼ ≤ (wᵢ²·wⱼ°/wᵢ° + wⱼ²·wᵢ°/wⱼ°)/2 parts the nodes, so all can move at once and
             # the bound still rises. Its fixed point is that of updating them one by one.
@@ -76,7 +76,7 @@ class GammaBlock:
 
     def draw(self, state: State, counts: list[Factors], rng: np.random.Generator) -> None:
         """Draw the site from its conditional, coupled nodes one after another."""
-        count, exposure = self.count(counts), self._exposure(state, self._linear)(None, None)
+        count, exposure = self.count(counts), self.exposure(state, self._linear)(None, None)
         if self.hyper:
             self.hyper.walk(state, self._evidence(state, count, exposure), rng)
         prior_shape, prior_rate, _ = self.prior(state)
@@ -89,7 +89,7 @@ class GammaBlock:
         That is the scan over the nodes. The system is triangular, so iterating on all nodes at
         once reaches its solution in at most N rounds, and to the tolerance in about fifteen.
         """
-        value, coupled = state.value[self.name], self._exposure(state, self._coupled)
+        value, coupled = state.value[self.name], self.exposure(state, self._coupled)
         rate = rate + coupled(value, "higher")
         for _ in range(len(value) + 1):
             value, before = np.maximum(unit / (rate + coupled(value, "lower")), SMALLEST), value
@@ -106,7 +106,7 @@ class GammaBlock:
         own = np.sum(normaliser + (prior_shape - shape) * log - prior_rate * mean + entropy)
         return float(own) + (self.hyper.bound(state) if self.hyper else 0.0)
 
-    def _exposure(self, state: State, bindings: list[Binding]) -> Callable[[Array, Among], Array]:
+    def exposure(self, state: State, bindings: list[Binding]) -> Callable[[Array, Among], Array]:
         """The exposure through some bindings, as a function of the site's value (None: as it is)."""
         wiring, terms = state.wiring, {binding.term for binding in bindings}
         factors = {term: state.factors(term) for term in terms}

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
 
 
@@ -12,3 +13,9 @@ def data_folder():
     if not folder.is_dir():
         pytest.skip("no public data sets: name their folder in CONTIM_PPL_DATA")
     return folder
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield

@@ -33,7 +33,7 @@ class Recording(NamedTuple):
         events = risk.events
         if rhythm_clock is None:
             return cls(*risk.periods.T)
-        width = rhythm_clock.span / rhythm_clock.size
+        width = rhythm_clock.step(events.timeline)
         if (events.t_end - events.t_start) / width > _MOST_RHYTHM_STEPS:
             raise ValueError(
                 f"The window holds over {_MOST_RHYTHM_STEPS:,} cells of the rhythm. "
