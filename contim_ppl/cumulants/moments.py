@@ -180,7 +180,8 @@ def _pairs(d: int) -> tuple[np.ndarray, np.ndarray]:
 def _pair_places(d: int) -> np.ndarray:
     """[3, pairs]: where each pair's numbers lie among the 2d² of the two matrices."""
     rows, columns = _pairs(d)
-    return np.array([rows * d + columns, (d + rows) * d + columns, (d + columns) * d + rows])
+    places = [rows * d + columns, (d + rows) * d + columns, (d + columns) * d + rows]
+    return np.array(places, np.int32)  # JAX caches this array, so it must suit both precisions
 
 
 def _by_pair(second: Any, third: Any, xp: Any = np) -> Any:
