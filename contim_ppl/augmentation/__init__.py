@@ -1,0 +1,1 @@
+"""The paper's Pólya-Gamma augmentation, as NumPyro distributions and a handler."""
