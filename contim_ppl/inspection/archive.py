@@ -101,7 +101,7 @@ def _checksum(manifest: str, *groups: dict[str, np.ndarray]) -> int:
     checksum = zlib.crc32(manifest.encode())
     for arrays in groups:
         for name in sorted(arrays):
-            checksum = zlib.crc32(np.ascontiguousarray(arrays[name]), checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
     return checksum
 
 

@@ -215,7 +215,7 @@ class _Finder:
         ends, by_sender = name = spec.relation.trigger, spec.relation.by_sender
         if name not in self._indices:
             edges = self._edges.as_triggers(self._events.directed)
-            key = edges.key(ends + ("sender",) * by_sender, self._events.num_nodes)
+            key = edges.key((*ends, "sender") if by_sender else ends, self._events.num_nodes)
             order = np.argsort(key, kind="stable")
             self._indices[name] = order, (key + 1j * edges.t)[order]
         return self._indices[name]

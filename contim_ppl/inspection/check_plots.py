@@ -24,16 +24,18 @@ def plot_residuals(residuals: Residuals, ax: Axes | None, label: str | None) -> 
     expected = -np.log1p(-(np.arange(size) + 0.5) / size)
     rows = np.unique(np.searchsorted(expected, np.linspace(0, expected[-1], _QUANTILES)))
     x, top = expected[rows], 1.5 * expected[-1]
-    if not ax.lines:
+    if ax.lines:  # several sets of residuals share the axes
+        top = max(top, ax.get_ylim()[1])
+    else:
         margin = kolmogi(0.05) / ks_scale(size / residuals.repeats)
         low, high = (-np.log(np.clip(np.exp(-x) + s, np.exp(-top), 1)) for s in (margin, -margin))
         ax.fill_between(x, low, high, color="grey", alpha=0.25, linewidth=0)
         ax.axline((0, 0), slope=1, color="grey", linewidth=0.8)
-    (points,) = ax.plot(x, np.minimum(ordered[rows], top), ".", markersize=4, clip_on=False)
+    (points,) = ax.plot(x, np.minimum(ordered[rows], 0.99 * top), ".", markersize=4)
     verdict = f"KS {residuals.statistic:.3f}, p = {residuals.p_value:.2g}"
     legend(ax, [points], [f"{label}: {verdict}" if label else verdict], loc="lower right")
     ax.set(xlabel="quantile of Exp(1)", ylabel=f"residual (cut at {top:.3g})", ylim=(0, top))
-    ax.set_xlim(0, 1.03 * expected[-1])
+    ax.set_xlim(0, top / 1.45)
     return ax
 
 

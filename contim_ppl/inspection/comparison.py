@@ -142,7 +142,7 @@ class PosteriorComparison:
                 if (name := f"{spec.name}_rate_by_component") in self.variables:
                     draws = self.draws(fit, name)
                     arrays[f"mean {spec.name} rate"] = draws.mean(draws.dims[3:])
-        panels = {}
+        panels: dict[str, np.ndarray] = {}
         for name, draws in arrays.items():
             draws = draws.sel(
                 {dim: np.atleast_1d(coords[dim]) for dim in coords if dim in draws.dims}
@@ -163,7 +163,8 @@ class PosteriorComparison:
 
 def _orders(reference: Posterior, fit: Posterior) -> dict[str, tuple[np.ndarray, int]]:
     """For each variable with interchangeable components, their matching order and their axis."""
-    orders, theirs = {}, dict(zip(reference.rates.specs, reference.rates.factors, strict=True))
+    orders: dict[str, tuple[np.ndarray, int]] = {}
+    theirs = dict(zip(reference.rates.specs, reference.rates.factors, strict=True))
     for family in fit.families:
         specs = [fit.rates.specs[term] for term in family.terms]
         shared = [term for term, spec in zip(family.terms, specs, strict=True) if spec in theirs]

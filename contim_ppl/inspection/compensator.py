@@ -9,7 +9,7 @@ import numpy as np
 from contim_ppl.inspection.rows import Scored, one_thread
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.exposure import Exposures
-from contim_ppl.likelihood.overlap import LagOverlap, Recording
+from contim_ppl.likelihood.overlap import Recording
 from contim_ppl.rate import Rate
 
 _TRIGGERS_AT_ONCE = 16_384
@@ -50,8 +50,8 @@ class Compensator:
         jumps = _Jumps(np.append(events.t_start, t), self._recording, rhythm)
         for term, spec in enumerate(self._scored.specs):
             if spec.relation is None:
-                cuts, epoch, cell = self._stretches(spec.clock)
-                level = self._loads([term], members)[cell, epoch]
+                cuts, epochs, cells = self._stretches(spec.clock)
+                level = self._loads([term], members)[cells, epochs]
                 jumps.add(np.append(-np.inf, cuts[1:-1]), np.diff(level, prepend=0))
         for run in self._runs:
             tables = [
@@ -67,10 +67,11 @@ class Compensator:
                     jumps.add(when, sum(table[cell].take(row[part]) for table, row in tables))
         return jumps.totals()
 
-    def _add(self, term: int, overlap: LagOverlap) -> None:
-        """File a term under the run of triggers that it shares with others."""
+    def _add(self, term: int, overlap: Any) -> None:
+        """File a term, by its `LagOverlap`, under the run of triggers that it shares with others."""
         order = np.argsort(overlap.spans[:, 0], kind="stable")
-        run = _Run(overlap.edges, *np.ascontiguousarray(overlap.spans[order].T), {})
+        t, earliest, latest = np.ascontiguousarray(overlap.spans[order].T)
+        run = _Run(overlap.edges, t, earliest, latest, {})
         same = (old for old in self._runs if all(map(np.array_equal, old[:4], run[:4])))
         if (found := next(same, None)) is None:
             self._runs.append(found := run)

@@ -97,8 +97,9 @@ class Encoder:
             if draws.shape == array.shape and _is_same(draws, array):
                 return {"variable": name}
         for name, draws in alike.items():
-            if math.prod(draws.shape[2:]) == array[0].size:
-                rows = draws.reshape(-1, array[0].size)
+            count, size = math.prod(draws.shape[:2]), math.prod(draws.shape[2:])
+            if len(array) <= count and array[0].size == size:
+                rows = draws.reshape(count, size)
                 place = {_probe(row): number for number, row in enumerate(rows)}
                 found = [place.get(_probe(row), 0) for row in array]
                 if all(map(_is_same, (rows[number] for number in found), array)):
@@ -108,7 +109,7 @@ class Encoder:
     def _in_pool(self, array: np.ndarray) -> dict[str, Any]:
         kind = _POOL_OF_KIND.get(array.dtype.kind, array.dtype.name)
         flat = array.ravel().view(kind)
-        alike = self._stored[kind, zlib.crc32(flat)]
+        alike = self._stored[kind, zlib.crc32(flat.data)]
         start = next((start for other, start in alike if _is_same(other, flat)), None)
         if start is None:
             start = sum(map(len, self._pools[kind]))

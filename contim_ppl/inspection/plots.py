@@ -96,7 +96,7 @@ def plot_nodes(fit: Posterior, term: str | None, top: int, ax: Axes | None) -> A
     size = events.num_nodes - isinstance(fit.events, EventStreams)
     loads = node_loads(fit, index, risk)
     draws = [fit.rates.draw(number).factors[index] for number in range(fit.num_rates)]
-    mean = sum(loads(draw) for draw in draws)[:size] * (factor / len(draws))
+    mean = np.asarray(sum(map(loads, draws)))[:size] * (factor / len(draws))
     shown = np.argsort(-mean.sum(axis=1), kind="stable")[:top]
     totals = np.array([loads(draw)[shown].sum(axis=1) for draw in draws]) * factor
     x, below = np.arange(len(shown)), np.cumsum(mean[shown], axis=1) - mean[shown]

@@ -32,7 +32,7 @@ class Scored:
     """
 
     def __init__(self, fit: Posterior, events: Any = None, num_draws: int = DRAWS) -> None:
-        self.given = fit.events if events is None else events
+        self.given: Any = fit.events if events is None else events
         self.events = fit.as_edges(self.given)
         if not len(self.given):
             raise ValueError("The window has no events. Check start, end and the split.")

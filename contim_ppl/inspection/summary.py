@@ -56,6 +56,8 @@ def summarize(fit: Posterior) -> Summary:
         if ratio.mean() >= 1:
             notes.append("The branching ratio is over 1, so long simulations may explode.")
     rows.append(("terms", terms, "means and 90% intervals\n" + _terms_text(terms, timeline)))
+    if masses and timeline.unit is None:
+        notes.append('Times have no unit. State one, such as unit="s", to read lags in words.')
     return Summary(rows, notes)
 
 
