@@ -109,7 +109,7 @@ class PolyaGammaGibbs(MCMCKernel):
 
     def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Sites], Sites]:
         """Adds the deterministic sites."""
-        program = Program(*as_program(self.model, *self._arguments))
+        program = Program(*as_program(self.model, model_args, model_kwargs or {}))
         if not program.outline.deterministic:
             return lambda z: z
         return lambda z: z | {n: site["value"] for n, site in program.run(z).deterministic.items()}
@@ -141,8 +141,8 @@ def as_program(
 
 
 def _are_same(first: Any, second: Any) -> bool:
-    (ours, structure), (theirs, other) = map(jax.tree.flatten, (first, second))
-    return structure == other and all(map(np.array_equal, ours, theirs))
+    structures = {jax.tree.structure(first), jax.tree.structure(second)}
+    return len(structures) == 1 and all(map(np.array_equal, *map(jax.tree.leaves, (first, second))))
 
 
 class _Chains:

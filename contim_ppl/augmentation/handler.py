@@ -42,8 +42,8 @@ class augment(Messenger):
     def process_message(self, msg: dict[str, Any]) -> None:
         if msg["type"] != "sample" or not isinstance(msg["fn"], EdgeProcess):
             return
-        if msg["value"] is None:
-            raise ValueError(f"Site {msg['name']!r} has no events to augment. Add obs=events.")
+        if msg["value"] is None or not len(msg["value"]):
+            raise ValueError(f"Site {msg['name']!r} has no events to augment. Give obs=events.")
         msg["fn"] = _Weight(_Augmentation(msg["fn"], msg["value"]).sample_latents())
 
 
@@ -75,7 +75,7 @@ class _Augmentation:
             if isinstance(term.slots.curve, SigmoidCurve)
         }
         self.rate = _with_curves(rate, {n: jnp.ones_like(f) for n, f in self.latents.items()})
-        self.labels = process.labels and jax.nn.one_hot(
+        self.labels: Array = process.labels and jax.nn.one_hot(
             process.labels.values, len(rate.label_probs)
         )
 
