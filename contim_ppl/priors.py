@@ -23,10 +23,7 @@ _LOW_LEVEL = float(sigmoid(_LOW_MEAN))
 def pair_rate(events: EdgeEvents) -> float:
     """Events per pair and unit of model time: what a background's prior is scaled from."""
     if not isinstance(events, EdgeEvents):
-        raise TypeError(
-            f"This model takes EdgeEvents, not {type(events).__name__}. "
-            "Build them with cp.read_edges(path) or cp.EdgeEvents.from_frame(frame)."
-        )
+        raise TypeError(f"This model takes EdgeEvents, not {type(events).__name__}.")
     senders, receivers = int(events.can_send.sum()), int(events.can_receive.sum())
     pairs = (senders * receivers - (0 if events.bipartite else senders)) / (2 - events.directed)
     return max(len(events), 1) / (pairs * (RiskSet(events).duration or 1.0))

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contim_ppl.inference.engine import RHYTHM_PERIOD, Engine, check_finite
+from contim_ppl.inference.engine import Engine, check_finite
 from contim_ppl.inference.state import State
 from contim_ppl.terms import Factors
 
-_RECENTRING_SWEEPS = 18
+_WINDOW = 6  # sweeps over which the gain is judged
+_RECENTRING_SWEEPS = 15
 
 
 class Ascent(NamedTuple):
@@ -32,7 +33,7 @@ def ascend(
     elbo, counts = engine.expect(state)
     check_finite(elbo)
     history, previous, streak = [elbo], state, 0
-    enough = tolerance * RHYTHM_PERIOD * max(len(engine.risk.scored), 1)
+    enough = tolerance * _WINDOW * max(len(engine.risk.scored), 1)
     for _ in range(max_iterations):
         state = state.copy()
         engine.maximise(state, counts)
@@ -47,7 +48,7 @@ def ascend(
         previous, streak = plain, streak + 1
         history.append(elbo)
         report(elbo)
-        if len(history) > RHYTHM_PERIOD and elbo - history[-1 - RHYTHM_PERIOD] < enough:
+        if len(history) > _WINDOW and elbo - history[-1 - _WINDOW] < enough:
             return Ascent(state, counts, np.array(history), True)
     return Ascent(state, counts, np.array(history), False)
 

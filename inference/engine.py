@@ -14,15 +14,17 @@ from contim_ppl.inference.gradient import GradientBlock
 from contim_ppl.inference.limits import check_size
 from contim_ppl.inference.plan import RHYTHM, Plan
 from contim_ppl.inference.program import Program
+from contim_ppl.inference.rescaling import Rescaling
 from contim_ppl.inference.sigmoid_gp import CurveBlock
 from contim_ppl.inference.state import State, Wiring
-from contim_ppl.inference.weights import GammaBlock, Rescaling
+from contim_ppl.inference.weights import GammaBlock
 from contim_ppl.likelihood.exposure import Exposures
 from contim_ppl.risk import RiskSet
 from contim_ppl.terms import Factors
 
-HYPER_PERIOD = 3  # sweeps between updates of the hyperparameters under `vi`
-RHYTHM_PERIOD = 6  # sweeps between updates of the rhythm, which cost a few passes each
+_HYPER_PERIOD = 3  # sweeps between updates of the hyperparameters under `vi`
+# An update of the rhythm costs a few passes. Under `vi` it has all but settled after the first few.
+_RHYTHM_PERIOD, _SETTLED_RHYTHM_PERIOD = 3, 12
 _FEWEST_TO_SHARD = 4096  # events per device
 
 
@@ -40,7 +42,6 @@ class Engine:
         self.wiring, self.plan, plan = wiring, wiring.plan, wiring.plan
         self.events = plan.program.outline.process.events if events is None else events
         self.risk = risk = RiskSet(self.events)
-        check_size(plan, risk)
         self.exposures = Exposures(wiring.specs, risk, wiring.rhythm_clock)
         self.plain_exposures = self.exposures.under(None)
         shard = not plan.labels and len(risk.scored) >= _FEWEST_TO_SHARD * jax.device_count()
@@ -67,6 +68,7 @@ class Engine:
             raise ValueError("The window has no events to fit. Check start, end and the split.")
         if np.all(events.t_end <= events.t_start):
             raise ValueError("The window has no length. Give start= and end= with the events.")
+        check_size(program)
         return cls(Wiring(Plan(program)))
 
     def state_at(self, values: dict[str, Any]) -> State:
@@ -108,7 +110,7 @@ class Engine:
 
     def maximise(self, state: State, counts: list[Factors], to_mode: bool = False) -> None:
         """Update every other factor, given the expected counts; curves to their modes if asked."""
-        with_kernels = state.iteration > 0 and state.iteration % HYPER_PERIOD == 0
+        with_kernels = state.iteration > 0 and state.iteration % _HYPER_PERIOD == 0
         with_hypers = with_kernels and not to_mode
         update_curve = CurveBlock.seek_mode if to_mode else CurveBlock.update
         for block in self._nodes:
@@ -125,7 +127,8 @@ class Engine:
         self.allocator.update(state)
         if self.gradient:
             self.gradient.update(state, counts)
-        if self.rhythm and state.iteration % RHYTHM_PERIOD == 0:
+        period = _RHYTHM_PERIOD if state.iteration < 3 * _RHYTHM_PERIOD else _SETTLED_RHYTHM_PERIOD
+        if self.rhythm and state.iteration % period == 0:
             data = self.rhythm_data(state)
             for _ in range(4):
                 update_curve(self.rhythm, state, *data, with_kernels)
@@ -146,10 +149,10 @@ class Engine:
             if ridge_moves and (rescaling := self._rescalings[block.name]):
                 rescaling.apply(state, rng)
         for curve in self.curves:
-            if curve is self.rhythm and state.iteration % (RHYTHM_PERIOD // 2):
+            if curve is self.rhythm and state.iteration % _RHYTHM_PERIOD:
                 continue
             data = self.rhythm_data(state) if curve is self.rhythm else curve.data(state, counts)
-            curve.draw(state, *data, rng)
+            curve.draw(state, *data, rng, with_hypers=not ridge_moves)
             if ridge_moves:
                 curve.move(state, *data, rng)
             if curve.scale:

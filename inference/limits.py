@@ -3,34 +3,34 @@
 import numpy as np
 import psutil
 
-from contim_ppl.inference.plan import Plan
-from contim_ppl.risk import RiskSet
+from contim_ppl.inference.program import Program
 
 
-def estimated_bytes(plan: Plan, risk: RiskSet) -> int:
+def estimated_bytes(program: Program) -> int:
     """Roughly the peak memory of the tables, exposures and working arrays, stored draws aside."""
-    events, specs = risk.events, plan.specs
+    process = program.outline.process
+    events, specs = process.events, [term.spec for term in process.terms]
     rows = len(events.t) * (1 if events.directed else 2)
-    total = 100 * rows + 120 * sum(int(np.prod(shape)) for shape in plan.shapes.values())
+    total = 100 * rows + 120 * sum(site.size for site in program.shapes.values())
     total += 50 * events.num_nodes * sum(spec.components for spec in specs)
     for relation, clock in {(spec.relation, spec.clock) for spec in specs}:
         if relation and clock:
             total += rows * clock.size * 3 * (events.num_nodes if relation.by_sender else 1)
     for trigger, clock in {(s.relation.trigger, s.clock) for s in specs if s.relation}:
-        keys = rows if plan.labels else min(rows, events.num_nodes ** len(trigger))
+        keys = rows if process.labels else min(rows, events.num_nodes ** len(trigger))
         total += 40 * rows + 8 * keys * (clock.size if clock else 1)
     for spec in specs:
         total += 8 * rows * spec.components * (12 if spec.labelled else 1 if spec.relation else 0)
-        total += 50_000 * spec.components * (spec.clock is not None) * 10
+        total += 500_000 * spec.components * (spec.clock is not None)
     return total
 
 
-def check_size(plan: Plan, risk: RiskSet) -> None:
+def check_size(program: Program) -> None:
     """Raise MemoryError if the fit needs more than this machine has."""
-    needed, available = estimated_bytes(plan, risk), psutil.virtual_memory().total
+    needed, available = estimated_bytes(program), psutil.virtual_memory().total
     if needed > available:
         raise MemoryError(
-            f"This fit needs about {needed / 1e9:,.1f} GB and the machine has {available / 1e9:.1f}. "
+            f"This fit needs about {needed / 1e9:,.1f} GB of the machine's {available / 1e9:.1f}. "
             "Lower components, fit a shorter window, or use fewer relations or lag cells."
         )
 

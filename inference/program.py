@@ -13,7 +13,10 @@ from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
 
-from contim_ppl.arrays import Array
+from contim_ppl.arrays import Array, namespace
+from contim_ppl.curves import SparseGP
+from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.data.streams import EventStreams
 from contim_ppl.process import EdgeProcess
 
 
@@ -95,9 +98,15 @@ class _Assign(Messenger):
 
 
 def _typical(fn: Any, shape: tuple[int, ...]) -> Array:
-    """The prior mean where it is finite and possible. Nothing is sampled: that compiles slowly."""
+    """A central value of the prior. Nothing is sampled, since samplers compile slowly."""
     if fn.support.is_discrete:
         return jnp.zeros(shape, int)
+    base = getattr(fn, "base_dist", None) if isinstance(fn, dist.ExpandedDistribution) else fn
+    if type(base) is SparseGP:
+        return np.zeros(shape)
+    if type(base) is dist.LogNormal:
+        xp = namespace(base.loc)
+        return xp.broadcast_to(xp.exp(base.loc), shape).astype(float)
     transform = biject_to(fn.support)
     centre = transform(jnp.zeros(transform.inverse_shape(shape)))
     try:
@@ -118,6 +127,11 @@ class Program:
     def __init__(self, model: Callable[..., Any], events: Any, options: dict[str, Any]) -> None:
         if not callable(model):
             raise TypeError("The model comes first and the events second: vi(model, events).")
+        if not isinstance(events, EdgeEvents | EventStreams):
+            raise TypeError(
+                f"A model is fitted to EdgeEvents or EventStreams, not {type(events).__name__}. "
+                "Build them with cp.read_edges(path) or cp.EdgeEvents.from_frame(frame)."
+            )
         self.model, self.events, self.options = model, events, options
 
         def latent_values() -> dict[str, Array]:
@@ -155,8 +169,20 @@ class Program:
         return jax.tree.unflatten(jax.tree.structure(shapes), map(source, traced.jaxpr.outvars))
 
     def evaluate(self, read: Callable[[Run], Any], values: dict[str, Array]) -> Any:
-        """What `read` returns of a run, in NumPy. One compilation beats many eager ones."""
-        return jax.tree.map(np.asarray, jax.jit(lambda v: read(self.run(v)))(values))
+        """What `read` returns of a run, in NumPy.
+
+        Constants are read off a trace. The rest is compiled at once, which beats doing so op by op.
+        """
+        result: list[Any] = []
+
+        def computed() -> list[Array]:
+            result[:] = jax.tree.flatten(read(self.run(values)))
+            return [leaf for leaf in result[0] if isinstance(leaf, jax.core.Tracer)]
+
+        traced = jax.jit(computed).trace()
+        found = iter(traced.lower().compile()() if traced.out_info else ())
+        leaves = [next(found) if isinstance(x, jax.core.Tracer) else x for x in result[0]]
+        return result[1].unflatten(map(np.asarray, leaves))
 
     @cached_property
     def name(self) -> str:

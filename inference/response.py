@@ -30,7 +30,7 @@ from contim_ppl.terms import Factors
 
 _MOST_SCORES = 8_000_000  # events × parameters; more events than that are subsampled
 _MOST_FOR_CURVATURE = 64  # entries of gradient sites
-_KERNEL_DRAWS = 10  # each costs a Cholesky factor
+_KERNEL_DRAWS = 6  # each costs a Cholesky factor
 
 
 class _Scale(NamedTuple):

@@ -1,5 +1,6 @@
 """The block of a sigmoid Gaussian process, conjugate given thinned events and Pólya-Gamma marks."""
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,16 @@ class CurveBlock:
 
     def scales(self, state: State, **changed: Array) -> np.ndarray:
         """The prior standard deviation of each basis function's weight."""
-        return self._wiring.curve(self.name, state.value | changed).kernel.scales()
+        if changed:
+            return self._wiring.curve(self.name, state.value | changed).kernel.scales()
+        sites, known = (
+            [state.value[hyper.name] for hyper in self.hypers],
+            state.scales.get(self.name),
+        )
+        if known is None or any(map(operator.is_not, sites, known[0])):
+            scales = self._wiring.curve(self.name, state.value).kernel.scales()
+            known = state.scales[self.name] = sites, scales
+        return known[1]
 
     def latent(self, state: State) -> np.ndarray:
         """The process at the cells."""
@@ -119,13 +129,22 @@ class CurveBlock:
             state.value[self.name] = weights / self.scales(state)
         self.set(state, self._newton(state, count, exposure), exact)
 
-    def draw(self, state: State, count: Array, exposure: Array, rng: np.random.Generator) -> None:
-        """Draw the thinned events, the marks, and then the coefficients."""
+    def draw(
+        self,
+        state: State,
+        count: Array,
+        exposure: Array,
+        rng: np.random.Generator,
+        with_hypers: bool = False,
+    ) -> None:
+        """Draw the thinned events, the marks, if asked the kernel's sites, and the coefficients."""
         latent = self.latent(state)
         thinned = rng.poisson(exposure * sigmoid(-latent))
         marks = polya_gamma.draw(np.rint(count) + thinned, latent, rng)
-        shift = ((count - thinned) / 2 - marks * self.level) @ self.features
-        mean, root = self.conditional(self.scales(state), self.gram(marks), shift)
+        gram, shift = self.gram(marks), ((count - thinned) / 2 - marks * self.level) @ self.features
+        for hyper in self.hypers if with_hypers else ():
+            hyper.walk(state, self._evidence(state, hyper.name, gram, shift), rng)
+        mean, root = self.conditional(self.scales(state), gram, shift)
         self.set(state, mean + (root.mT @ rng.standard_normal((*mean.shape, 1)))[..., 0])
 
     def move(self, state: State, count: Array, exposure: Array, rng: np.random.Generator) -> None:

@@ -139,6 +139,7 @@ class State:
         label_counts: How many events drew each label from the label probabilities.
         children: For each direction, the replies allocated to each possible parent.
         tuning: The sampler's step sizes and metrics.
+        scales: Each curve's prior scales, with the kernel sites that they were worked out from.
         adapting: Whether those may still change.
     """
 
@@ -149,6 +150,7 @@ class State:
         self.mean: dict[str, Array] = {}
         self.geometric: dict[str, Array] = {}
         self.tuning: dict[str, Any] = {}
+        self.scales: dict[str, tuple[list[Array], Array]] = {}
         self.labels: Array = None
         self.label_counts: Array = None
         self.children: tuple[Array, ...] = ()
@@ -159,7 +161,7 @@ class State:
     def copy(self) -> "State":
         """A snapshot."""
         other = copy.copy(self)
-        for name in ("value", "spread", "mean", "geometric", "tuning", "_cells"):
+        for name in ("value", "spread", "mean", "geometric", "tuning", "scales", "_cells"):
             setattr(other, name, dict(getattr(self, name)))
         return other
 

@@ -11,7 +11,7 @@ from contim_ppl.arrays import Array, product
 from contim_ppl.inference.hypers import Hyper
 from contim_ppl.inference.plan import Binding, Plan
 from contim_ppl.inference.state import State
-from contim_ppl.likelihood.pairs import Among
+from contim_ppl.likelihood.pairs import Among, Linear
 from contim_ppl.terms import Factors
 
 SMALLEST = 1e-100  # keeps products of weights clear of underflow
@@ -62,21 +62,21 @@ class GammaBlock:
 
     def update(self, state: State, counts: list[Factors], with_hypers: bool = False) -> None:
         """Raise the ELBO over this site's factor."""
-        count, exposure = self.count(counts), self.exposure(state, self._linear)(None, None)
+        count, exposure = self.count(counts), Exposure(state, self, self._linear).at()
         if self.hyper and with_hypers:
             self.hyper.climb(state, self._evidence(state, count, exposure))
         prior_shape, prior_rate, _ = self.prior(state)
         shape, rate = prior_shape + count, prior_rate + exposure
-        mean, coupled = state.value[self.name], self.exposure(state, self._coupled)
+        mean, coupled = state.value[self.name], Exposure(state, self, self._coupled)
         for _ in range(2 if self._coupled else 0):
             # wᵢwⱼ ≤ (wᵢ²·wⱼ°/wᵢ° + wⱼ²·wᵢ°/wⱼ°)/2 parts the nodes, so all can move at once and
             # the bound still rises. Its fixed point is that of updating them one by one.
-            mean = 2 * shape / (rate + np.sqrt(rate**2 + 4 * shape * coupled(mean, None) / mean))
+            mean = 2 * shape / (rate + np.sqrt(rate**2 + 4 * shape * coupled.at(mean) / mean))
         self.set(state, mean if self._coupled else shape / rate, shape)
 
     def draw(self, state: State, counts: list[Factors], rng: np.random.Generator) -> None:
         """Draw the site from its conditional, coupled nodes one after another."""
-        count, exposure = self.count(counts), self.exposure(state, self._linear)(None, None)
+        count, exposure = self.count(counts), Exposure(state, self, self._linear).at()
         if self.hyper:
             self.hyper.walk(state, self._evidence(state, count, exposure), rng)
         prior_shape, prior_rate, _ = self.prior(state)
@@ -89,10 +89,10 @@ class GammaBlock:
         That is the scan over the nodes. The system is triangular, so iterating on all nodes at
         once reaches its solution in at most N rounds, and to the tolerance in about fifteen.
         """
-        value, coupled = state.value[self.name], self.exposure(state, self._coupled)
-        rate = rate + coupled(value, "higher")
+        value, coupled = state.value[self.name], Exposure(state, self, self._coupled)
+        rate, lower = rate + coupled.ordered("higher")(value), coupled.ordered("lower")
         for _ in range(len(value) + 1):
-            value, before = np.maximum(unit / (rate + coupled(value, "lower")), SMALLEST), value
+            value, before = np.maximum(unit / (rate + lower(value)), SMALLEST), value
             if np.abs(value / before - 1).max() < _SCAN_TOLERANCE:
                 break
         return value
@@ -105,33 +105,6 @@ class GammaBlock:
         entropy = shape * (1 - np.log(shape / mean)) + gammaln(shape)
         own = np.sum(normaliser + (prior_shape - shape) * log - prior_rate * mean + entropy)
         return float(own) + (self.hyper.bound(state) if self.hyper else 0.0)
-
-    def exposure(self, state: State, bindings: list[Binding]) -> Callable[[Array, Among], Array]:
-        """The exposure through some bindings, as a function of the site's value (None: as it is)."""
-        wiring, terms = state.wiring, {binding.term for binding in bindings}
-        factors = {term: state.factors(term) for term in terms}
-        loads = {
-            term: state.exposures[term].load(factors[term])
-            for term in {binding.term for binding in bindings if binding.slot != "scale"}
-        }
-        others = [wiring.factor(b[1:3], state.mean, state.rest, self.name) for b in bindings]
-
-        def exposure(value: Array, among: Among) -> Array:
-            now, total = dict(factors), np.zeros(self.shape)
-            for binding, other in zip(bindings, others, strict=True) if value is not None else ():
-                changed = {binding.slot: product(binding.spread(value), other)}
-                now[binding.term] = now[binding.term]._replace(**changed)
-            for (_, term, slot, *_), binding, other in zip(bindings, bindings, others, strict=True):
-                if slot == "scale":
-                    own = product(state.cells(term), now[term].curve).sum(axis=1)
-                else:
-                    own = state.exposures[term].pairs.pull(slot, now[term], loads[term], among)
-                total += binding.collect(
-                    np.broadcast_to(product(own, other), binding.shape), self.shape
-                )
-            return total
-
-        return exposure
 
     def _prior_at(self, state: State, hyper: Array) -> tuple[Any, ...]:
         given = state.gamma_priors[self.name][:2]
@@ -151,67 +124,56 @@ class GammaBlock:
         return evidence
 
 
-class Rescaling:
-    """Trades node weights against their terms' scales, which leaves every rate as it is.
+class Exposure:
+    """A Gamma site's exposure through some of its bindings, with all other sites as they are."""
 
-    Only the priors decide this direction, and the blocks alone would crawl along it.
-    """
+    def __init__(self, state: State, block: GammaBlock, bindings: list[Binding]) -> None:
+        self._state, self._shape, self._bindings = state, block.shape, bindings
+        self._factors = {term: state.factors(term) for term in {b.term for b in bindings}}
+        self._loads = {
+            term: state.exposures[term].load(self._factors[term])
+            for term in {binding.term for binding in bindings if binding.slot != "scale"}
+        }
+        # What else is in each binding's slot.
+        self._beside = [
+            state.wiring.factor((b.term, b.slot), state.mean, state.rest, skip=block.name)
+            for b in bindings
+        ]
 
-    def __init__(self, weights: GammaBlock, scales: list[tuple[GammaBlock, int]]) -> None:
-        self.weights, self.scales = weights, scales
+    def at(self, value: Array = None) -> np.ndarray:
+        """The exposure, with the site at this value or as it is."""
+        state, now, pulls = self._state, dict(self._factors), []
+        if value is not None:
+            for binding, slot in zip(self._bindings, self._slots(value), strict=True):
+                now[binding.term] = now[binding.term]._replace(**{binding.slot: slot})
+        for _, term, slot, *_ in self._bindings:
+            if slot == "scale":
+                pulls.append(product(state.cells(term), now[term].curve).sum(axis=1))
+            else:
+                pulls.append(state.exposures[term].pairs.pull(slot, now[term], self._loads[term]))
+        return self._collected(pulls)
 
-    @classmethod
-    def find(cls, weights: GammaBlock, blocks: list[GammaBlock]) -> "Rescaling | None":
-        """The move, if each of the weights' terms has a scale site of its own to make up for it."""
-        if len(weights.shape) not in (1, 2):
-            return None
-        size = int(np.prod(weights.shape))
-        for binding in weights.bindings:
-            entries = binding.entries[: weights.shape[0]]  # a process of streams adds a node
-            if binding.slot == "pair" or not np.array_equal(entries.ravel(), np.arange(size)):
-                return None
-        scales = []
-        for term, degree in weights.degree.items():
-            own = [b for b in blocks if b.is_scale and list(b.degree) == [term]]
-            if not own or own[0].bindings[0].index is not None:
-                return None
-            scales.append((own[0], degree))
-        return cls(weights, scales)
+    def ordered(self, among: Among) -> Linear:
+        """The exposure of coupled bindings to lower or higher nodes, given the site's value."""
+        pulls = [
+            self._state.exposures[term].pairs.ordered_pull(
+                end, self._factors[term], self._loads[term], among
+            )  # type: ignore[arg-type]
+            for _, term, end, *_ in self._bindings
+        ]
 
-    def apply(self, state: State, rng: np.random.Generator | None = None) -> None:
-        """Go to the best trade, or with an `rng` make a Metropolis move along it."""
-        # The log density of u = log(factor) is Σ power·shape·u − rate·value·exp(power·u).
-        parts = []
-        for block, power in [(self.weights, 1), *((b, -degree) for b, degree in self.scales)]:
-            (shape, rate, _), value = block.prior(state), state.value[block.name]
-            rows = len(value) if power > 0 else 1
-            sums = [
-                np.broadcast_to(x, value.shape).reshape(rows, -1).sum(0)
-                for x in (shape, rate * value)
-            ]
-            parts.append((power, *sums))
-        mode = np.log(parts[0][1] / parts[0][2])
-        for _ in range(30):
-            bend = sum(power**2 * mass * np.exp(power * mode) for power, _, mass in parts)
-            slope = sum(
-                power * (shape - mass * np.exp(power * mode)) for power, shape, mass in parts
-            )
-            mode = mode + np.clip(slope / bend, -1, 1)
-            if np.abs(slope / bend).max() < 1e-10:
-                break
-        move = mode
-        if rng is not None:
-            # The proposal is a Student t on the mode, the same from every point of the line.
-            def log_ratio(u: np.ndarray) -> np.ndarray:
-                target = sum(
-                    power * shape * u - mass * np.exp(power * u) for power, shape, mass in parts
-                )
-                return target + 4.5 * np.log1p((u - mode) ** 2 * bend / 8)
+        def exposure(value: np.ndarray) -> np.ndarray:
+            slots = self._slots(value)  # each term's sender, and then its receiver
+            return self._collected([pull(slots[index ^ 1]) for index, pull in enumerate(pulls)])
 
-            move = mode + rng.standard_t(8, mode.shape) / np.sqrt(bend)
-            move = move * (
-                rng.standard_exponential(mode.shape) > log_ratio(0 * mode) - log_ratio(move)
-            )
-        self.weights.rescale(state, np.exp(move))
-        for block, degree in self.scales:
-            block.rescale(state, np.exp(-degree * move).reshape(block.shape))
+        return exposure
+
+    def _slots(self, value: Array) -> list[np.ndarray]:
+        pairs = zip(self._bindings, self._beside, strict=True)
+        return [product(binding.spread(value), beside) for binding, beside in pairs]
+
+    def _collected(self, pulls: list[np.ndarray]) -> np.ndarray:
+        parts = zip(self._bindings, pulls, self._beside, strict=True)
+        return sum(
+            (b.collect(product(x, y), self._shape) for b, x, y in parts), np.zeros(self._shape)
+        )

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from contim_ppl.arrays import Array, Grouping, bucket, namespace, padded
@@ -45,18 +46,27 @@ class Recording(NamedTuple):
 
     def elapsed(self, t: Array, rhythm: Array) -> Array:
         """Recorded time up to t, weighted by the rhythm, give or take a constant."""
-        xp = namespace(t, rhythm)
+        return self.interpolate(t, self.table(rhythm))
+
+    def table(self, rhythm: Array) -> Array:
+        """The rhythm's integral up to each step and over it, shape (steps, 2); or None."""
+        if rhythm is None:
+            return None
+        xp, within = namespace(rhythm), rhythm[self.cell] * self.width
+        return xp.stack([xp.cumsum(within) - within, within], axis=1)
+
+    def interpolate(self, t: Array, table: Array) -> Array:
+        """`elapsed`, given the rhythm's table."""
+        xp = namespace(t, table)
         starts, ends = xp.asarray(self.starts), xp.asarray(self.ends)
-        if rhythm is not None:
-            level = xp.asarray(rhythm)[self.cell] * self.width
-            before = xp.cumsum(level) - level
 
         def unbroken(t: Array) -> Array:
-            if rhythm is None:
+            if table is None:
                 return t
-            steps = (t - self.first) / self.width
+            steps = (t - self.first) * (1 / self.width)
             whole = steps.astype(np.int32)
-            return before[whole] + level[whole] * (steps - whole)
+            row = xp.take(table, whole, axis=0, mode="clip")
+            return row[..., 0] + row[..., 1] * (steps - whole)
 
         if len(starts) == 1:
             return unbroken(xp.clip(t, starts[0], ends[0]))
@@ -65,21 +75,15 @@ class Recording(NamedTuple):
         return unbroken(xp.clip(t, starts[period], ends[period])) - lost[period]
 
 
-def _in_cells(rhythm: Array, recording: Recording, edges: Array, spans: Array) -> Array:
-    """Weighted time in each lag cell, for rows of (trigger time, earliest, latest)."""
-    xp = namespace(rhythm, spans)
+def _at_edges(table: Array, recording: Recording, edges: Array, spans: Array) -> Array:
+    """Weighted time up to each lag edge, for rows of (trigger time, earliest, latest)."""
+    xp = namespace(table, spans)
     t, earliest, latest = spans[:, :1], spans[:, 1:2], spans[:, 2:]
-    return xp.diff(recording.elapsed(xp.minimum(xp.maximum(t + edges, earliest), latest), rhythm))
+    return recording.interpolate(xp.minimum(xp.maximum(t + edges, earliest), latest), table)
 
 
-_in_cells_compiled = jax.jit(_in_cells)
-
-
-@jax.jit
-def _pull_cells(
-    rhythm: Array, recording: Recording, edges: Array, spans: Array, load: Array
-) -> Array:
-    return jax.grad(lambda r: (_in_cells(r, recording, edges, spans) * load).sum())(rhythm)
+_at_edges_compiled = jax.jit(_at_edges)
+_pull_edges = jax.jit(jax.grad(lambda table, load, *rest: (_at_edges(table, *rest) * load).sum()))
 
 
 class LagOverlap:
@@ -102,25 +106,28 @@ class LagOverlap:
 
     def at(self, rhythm: Array) -> Array:
         """The overlap under a rhythm, or with None under none."""
-        if isinstance(rhythm, jax.Array):
-            cells = _in_cells(rhythm, self.recording, self.edges, self.spans)
+        table = self.recording.table(rhythm)
+        if isinstance(table, jax.Array):
+            cells = jnp.diff(_at_edges(table, self.recording, self.edges, self.spans))
             return Grouping(self.row, self.num_rows).sum(cells)
         overlap = np.zeros((self.num_rows, len(self.edges) - 1))
         # With no rhythm NumPy is quick enough, and there is nothing to compile.
-        run = _in_cells if rhythm is None else _in_cells_compiled
+        run = _at_edges if rhythm is None else _at_edges_compiled
         for row, spans in self._chunks():
-            cells = np.asarray(run(rhythm, self.recording, self.edges, spans))[: len(row)]
+            cells = np.diff(np.asarray(run(table, self.recording, self.edges, spans))[: len(row)])
             grouping = Grouping(row - row[0], row[-1] - row[0] + 1)
             overlap[row[0] : row[-1] + 1] += grouping.sum(cells)
         return np.maximum(overlap, 0, out=overlap)
 
     def pull(self, rhythm: np.ndarray, weights: np.ndarray, heights: np.ndarray) -> np.ndarray:
         """The gradient in the rhythm of Σ overlap · (weights @ heights)."""
-        exposure = np.zeros(len(rhythm))
+        recording, table = self.recording, self.recording.table(rhythm)
+        gradient, drops = np.zeros(table.shape), -np.diff(heights, prepend=0, append=0)
         for row, spans in self._chunks():
-            load = padded(weights.take(row, axis=0) @ heights, self._size)
-            exposure += np.asarray(_pull_cells(rhythm, self.recording, self.edges, spans, load))
-        return exposure
+            load = padded(weights.take(row, axis=0) @ drops, self._size)
+            gradient += np.asarray(_pull_edges(table, load, recording, self.edges, spans))
+        later = np.cumsum(gradient[::-1, 0])[::-1] - gradient[:, 0]
+        return np.bincount(recording.cell, (later + gradient[:, 1]) * recording.width, len(rhythm))
 
     def _chunks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for start in range(0, len(self.row), self._size):

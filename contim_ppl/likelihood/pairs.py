@@ -2,21 +2,25 @@
 
 `weights` gives each row's Σ sender × receiver × pair, shape (rows, K). Given each row's `load`,
 the integral of its scaled curve, `pull` gives a factor's exposure: the gradient of
-Σ weights · load. With `among`, a node's exposure counts only its lower or its higher partners.
+Σ weights · load. `ordered_pull` is the same for one end, as a function of the other end's weights,
+and counts only each node's lower or higher partners.
 `weights` also takes several draws side by side on the component axis.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from scipy import sparse
 
 from contim_ppl.arrays import Array, Grouping, namespace, product, take
 from contim_ppl.relations import End
 from contim_ppl.risk import RiskSet
 from contim_ppl.terms import Factors, TermSpec
 
-Among = Literal["lower", "higher"] | None
+Among = Literal["lower", "higher"]
+Linear = Callable[[np.ndarray], np.ndarray]
 OTHER: dict[str, End] = {"sender": "receiver", "receiver": "sender"}
 _MOST_IN_A_SCAN = 20_000_000
 
@@ -39,10 +43,7 @@ class ListedPairs:
         weights = product(*(self._gather(factors, slot) for slot in self._index))
         return np.ones((self._rows, len(factors.scale))) if weights is None else weights
 
-    def pull(self, slot: str, factors: Factors, load: np.ndarray, among: Among = None) -> Array:
-        if among:
-            rows, half = self._halves[(slot == "sender") == (among == "lower")]
-            return half.pull(slot, factors, take(load, rows))
+    def pull(self, slot: str, factors: Factors, load: np.ndarray) -> Array:
         others = (self._gather(factors, other) for other in self._index if other != slot)
         return (
             self._groupings[slot].sum(product(load, *others)).reshape(getattr(factors, slot).shape)
@@ -54,15 +55,23 @@ class ListedPairs:
             None if table is None else take(table.reshape(-1, table.shape[-1]), self._index[slot])
         )
 
+    def ordered_pull(self, end: End, factors: Factors, load: np.ndarray, among: Among) -> Linear:
+        rows, entries = self._halves[(end == "sender") == (among == "lower")]
+        pair = self._gather(factors, "pair") if self._spec.groups else None
+        size = self._num_nodes * load.shape[1]
+        places = entries[end], entries[OTHER[end]]
+        matrix = sparse.coo_array((take(product(load, pair), rows).ravel(), places), (size, size))
+        return lambda other: (matrix @ other.ravel()).reshape(other.shape)
+
     @cached_property
-    def _halves(self) -> list[tuple[np.ndarray, "ListedPairs"]]:
-        """The rows whose sender is the lower node, then those whose sender is the higher."""
-        falling = self._ends["sender"] > self._ends["receiver"]
-        halves = []
-        for rows in map(np.flatnonzero, (~falling, falling)):
-            ends = {end: node[rows] for end, node in self._ends.items()}
-            halves.append((rows, ListedPairs(self._spec, self._num_nodes, ends)))
-        return halves
+    def _halves(self) -> list[tuple[np.ndarray, dict[End, np.ndarray]]]:
+        """The rows whose sender is the lower node, then the others, and their ends' flat entries."""
+        falling, size = self._ends["sender"] > self._ends["receiver"], self._spec.components
+        components = np.arange(size, dtype=np.int32)
+        return [
+            (rows, {e: (n[rows, None] * size + components).ravel() for e, n in self._ends.items()})
+            for rows in map(np.flatnonzero, (~falling, falling))
+        ]
 
 
 class OpenPairs:
@@ -92,13 +101,11 @@ class OpenPairs:
             weights = (self._totals(own) * reach - self._totals(itself)).sum(axis=1)
         return xp.maximum(weights.reshape(-1, own.shape[1]), 0)
 
-    def pull(self, slot: str, factors: Factors, load: np.ndarray, among: Among = None) -> Array:
+    def pull(self, slot: str, factors: Factors, load: np.ndarray) -> Array:
         end = (self._keyed or "sender") if slot == "pair" else OTHER[OTHER[slot]]
         own, other, matrix = self._oriented(factors, end)
         # Shape (nodes, epochs, K) if keyed, else (1, epochs, K).
         load = load.reshape(-1, self._epochs, own.shape[1])
-        if among:
-            return self._scanned(end, other, matrix, load, among)
         own_load = load.sum(axis=1) if self._keyed else self._while_present(load[0][:, None])
         if slot == "pair":
             exposure = np.einsum("egk,ehk->ghk", self._loaded(own, load), self._totals(other))
@@ -153,19 +160,23 @@ class OpenPairs:
         running = np.concatenate([np.zeros_like(values[:1]), values.cumsum(axis=0)])
         return running[self._stop, group] - running[self._first, group]
 
-    def _scanned(
-        self, end: End, other: np.ndarray, matrix: np.ndarray, load: np.ndarray, among: Among
-    ) -> np.ndarray:
-        """`pull` by running sums over the nodes, for each epoch and group."""
-        present, member = self._scan_masks
-        offered = present * other[:, None]
-        offered, load = (offered * load, present) if self._keyed == OTHER[end] else (offered, load)
+    def ordered_pull(self, end: End, factors: Factors, load: np.ndarray, among: Among) -> Linear:
+        (present, member), matrix = self._scan_masks, self._oriented(factors, end)[2]
+        loaded = present * load.reshape(-1, self._epochs, matrix.shape[2])
+        gives, takes = (loaded, present) if self._keyed == OTHER[end] else (present, loaded)
         order = slice(None, None, 1 if among == "lower" else -1)
-        offered = (offered[:, :, None] * member)[order]
-        running = np.zeros_like(offered)
-        np.cumsum(offered[:-1], axis=0, out=running[1:])
-        reach = (running[order] * take(matrix, self._group)[:, None]).sum(axis=2)
-        return self._masked(end, (reach * load * present).sum(axis=1))
+        # Shape (nodes, epochs, groups, K), in the order of the running sum.
+        gives = ((gives * self._risk.able[OTHER[end]][:, None, None])[:, :, None] * member)[order]
+        takes = takes * self._risk.able[end][:, None, None]
+        takes = (takes[:, :, None] * take(matrix, self._group)[:, None])[order]
+
+        def pull(other: np.ndarray) -> np.ndarray:
+            running = np.cumsum(gives * other[order, None, None], axis=0)
+            exposure = np.zeros(other.shape)
+            exposure[1:] = np.einsum("iegk,iegk->ik", running[:-1], takes[1:])
+            return exposure[order]
+
+        return pull
 
     @cached_property
     def _scan_masks(self) -> tuple[np.ndarray, np.ndarray]:
@@ -193,6 +204,11 @@ class PairsBySender:
         own = np.tile(self._own, len(factors.scale) // self._components)
         return (own * self._open.weights(factors)).reshape(-1, len(factors.scale))
 
-    def pull(self, slot: str, factors: Factors, load: np.ndarray, among: Among = None) -> Array:
-        own_load = (self._own * load.reshape(len(self._own), -1, self._components)).sum(axis=0)
-        return self._open.pull(slot, factors, own_load, among)
+    def pull(self, slot: str, factors: Factors, load: np.ndarray) -> Array:
+        return self._open.pull(slot, factors, self._own_load(load))
+
+    def ordered_pull(self, end: End, factors: Factors, load: np.ndarray, among: Among) -> Linear:
+        return self._open.ordered_pull(end, factors, self._own_load(load), among)
+
+    def _own_load(self, load: np.ndarray) -> np.ndarray:
+        return (self._own * load.reshape(len(self._own), -1, self._components)).sum(axis=0)

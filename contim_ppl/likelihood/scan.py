@@ -3,7 +3,7 @@
 All terms' components sit side by side on one axis, so an event gathers its nodes' weights once.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from contim_ppl.arrays import Array
 from contim_ppl.likelihood.tables import TermLayout
 
 Layout = tuple[TermLayout, ...]
-_IN_BOUNDS = "promise_in_bounds"
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Packed(NamedTuple):
@@ -63,7 +63,7 @@ def component_slices(layout: Layout) -> list[slice]:
 
 
 def _rows(table: Array, index: Array) -> Array:
-    return table.at[index].get(mode=_IN_BOUNDS)
+    return table.at[index].get(**_IN_BOUNDS)
 
 
 def _ways(layout: Layout, packed: Packed, chunk: Chunk) -> list[_Way]:
@@ -102,8 +102,11 @@ def rates(layout: Layout, packed: Packed, chunks: Chunk) -> Array:
 def allocate(layout: Layout, packed: Packed, chunks: Chunk) -> tuple[Array, Packed, Array]:
     """Σ log rate, every factor's counts and, with labels, each event's shares of the causes."""
 
-    def step(carry: tuple[Array, Packed], chunk: Chunk) -> tuple[tuple[Array, Packed], Array]:
-        log_sum, counts = carry
+    def step(index: Array, carry: tuple[Array, Packed, Array]) -> tuple[Array, Packed, Array]:
+        log_sum, counts, kept = carry
+        chunk = jax.tree.map(
+            lambda column: jax.lax.dynamic_index_in_dim(column, index, 0, False), chunks
+        )
         ways = _ways(layout, packed, chunk)
         causes = [way.rate for way in ways]
         if chunk.outside is not None:
@@ -118,12 +121,15 @@ def allocate(layout: Layout, packed: Packed, chunks: Chunk) -> tuple[Array, Pack
         counts = counts._replace(heights=heights)
         for way, share in zip(ways, shares, strict=False):
             counts = _add_shares(layout, way, share, counts)
-        kept = None if chunk.outside is None else jnp.concatenate(shares, axis=1)
-        return (log_sum + jnp.log(total).sum(), counts), kept
+        if kept is not None:
+            kept = kept.at[index].set(jnp.concatenate(shares, axis=1))
+        return log_sum + jnp.log(total).sum(), counts, kept
 
-    start = jnp.zeros((), packed.sender.dtype), jax.tree.map(jnp.zeros_like, packed)
-    (log_sum, counts), shares = jax.lax.scan(step, start, chunks)
-    return log_sum, counts, shares
+    width = len(chunks.columns) * packed.sender.shape[1] + 1
+    kept = None if chunks.outside is None else jnp.zeros((*chunks.valid.shape, width))
+    start = jnp.zeros((), packed.sender.dtype), jax.tree.map(jnp.zeros_like, packed), kept
+    # Chunks of nothing but padding come last, and are skipped.
+    return jax.lax.fori_loop(0, jnp.sum(chunks.valid[:, 0]), step, start)
 
 
 def _add_shares(layout: Layout, way: _Way, share: Array, counts: Packed) -> Packed:
@@ -132,15 +138,15 @@ def _add_shares(layout: Layout, way: _Way, share: Array, counts: Packed) -> Pack
     for index, (term, part) in enumerate(zip(layout, component_slices(layout), strict=True)):
         own = share[:, part]
         if term.groups is not None:
-            pairs[index] = pairs[index].at[way.columns[term.groups]].add(own, mode=_IN_BOUNDS)
+            pairs[index] = pairs[index].at[way.columns[term.groups]].add(own, **_IN_BOUNDS)
         if term.cell is not None:
-            by_cell = heights[index].T.at[way.columns[term.cell]].add(own, mode=_IN_BOUNDS)
+            by_cell = heights[index].T.at[way.columns[term.cell]].add(own, **_IN_BOUNDS)
             heights[index] = by_cell.T
         elif term.lag_counts is None:
             heights[index] += own.sum(axis=0)[:, None]
     return Packed(
-        counts.sender.at[way.sender].add(share, mode=_IN_BOUNDS),
-        counts.receiver.at[way.receiver].add(share, mode=_IN_BOUNDS),
+        counts.sender.at[way.sender].add(share, **_IN_BOUNDS),
+        counts.receiver.at[way.receiver].add(share, **_IN_BOUNDS),
         tuple(heights),
         tuple(pairs),
     )
@@ -201,19 +207,15 @@ def _drawn_cells(
     def at_cause(table: Array) -> Array:
         return jnp.take_along_axis(table, cause[:, None], axis=1, mode="clip")[:, 0]
 
-    left = (at_cause(below) - target) / at_cause(jnp.concatenate([w.weight for w in ways], axis=1))
-
-    def advance(carry: tuple[Array, Array], cell: tuple[Array, ...]) -> tuple[tuple, None]:
-        spent, found = carry
-        number, count, height = cell
-        # Keeping the last non-empty cell that starts below `left` is safe against rounding.
-        found = jnp.where((count > 0) & (spent <= left), number, found)
-        return (spent + count * _rows(height, component), found), None
-
-    start = jnp.zeros_like(left), jnp.full(len(cause), -1, np.int32)
-    cells = np.arange(size, dtype=np.int32), parents.T, heights.T
-    (_, found), _ = jax.lax.scan(advance, start, cells, unroll=12)
-    drawn = jnp.zeros((width, size)).at[component, found].add((found >= 0) * chunk.valid * 1.0)
+    weight = jnp.concatenate([way.weight for way in ways], axis=1)
+    left = (target - at_cause(jnp.pad(below, [(0, 0), (1, 0)]))) / at_cause(weight)
+    # Written out cell by cell, this fuses into one loop over the events.
+    spent, found = 0.0, 0
+    for cell in range(size):
+        spent = spent + parents[:, cell] * _rows(heights[:, cell], component)
+        found = found + (spent < left)
+    # An event with no parent has run past the last cell, and is dropped.
+    drawn = jnp.zeros((width, size)).at[component, found].add(chunk.valid * 1.0, mode="drop")
     result = list(so_far)
     for index, _, part in lagged:
         result[index] += drawn[part, : result[index].shape[1]]

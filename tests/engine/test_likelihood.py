@@ -11,6 +11,7 @@ from scipy.special import logsumexp
 
 import contim_ppl as cp
 from contim_ppl.inference.engine import Engine
+from contim_ppl.inference.weights import Exposure
 from contim_ppl.likelihood.exposure import Exposures
 from contim_ppl.prediction import Prediction
 from contim_ppl.relations import Edges
@@ -113,8 +114,8 @@ def test_counts_and_exposures_are_the_gradient_of_log_prob(kind):
 
     gradient = jax.jit(jax.grad(density))(values)
     for block in engine.weights:
-        exposure = block.exposure(state, block.bindings)
-        expected = block.count(counts) / values[block.name] - exposure(None, None)
+        exposure = Exposure(state, block, block.bindings).at()
+        expected = block.count(counts) / values[block.name] - exposure
         np.testing.assert_allclose(gradient[block.name], expected, atol=1e-9, err_msg=block.name)
     for curve in engine.curves:
         count, exposure = (
