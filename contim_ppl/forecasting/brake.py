@@ -28,7 +28,7 @@ def node_limits(past: EdgeEvents, length: float, num_nodes: int) -> np.ndarray:
 
 
 class Brake:
-    """Counts what long cascades give each node in each future, against the nodes' limits."""
+    """Counts each node's events in each future, and stops long cascades at nodes past a limit."""
 
     def __init__(self, limits: np.ndarray, num_roots: int, num_draws: int) -> None:
         self._limits, self._sizes = limits, np.zeros(num_roots, np.int64)
@@ -37,11 +37,10 @@ class Brake:
     def stops(self, edges: Edges, root: np.ndarray, draw: np.ndarray) -> np.ndarray:
         """Count one generation, and say which of its events are to have no offspring."""
         np.add.at(self._sizes, root, 1)
-        rows = np.flatnonzero(self._sizes[root] > _LONG_CASCADE)
-        is_stopped = np.zeros(len(root), bool)
-        if len(rows):
-            place = np.tile(draw[rows], 2), np.append(edges.sender[rows], edges.receiver[rows])
-            self._counts += sparse.csr_array((np.ones(2 * len(rows)), place), self._counts.shape)
-            is_over = self._counts[place] > self._limits[place[1]]
-            is_stopped[rows] = is_over.reshape(2, -1).any(axis=0)
-        return is_stopped
+        place = np.tile(draw, 2), np.append(edges.sender, edges.receiver)
+        self._counts += sparse.csr_array((np.ones(2 * len(draw)), place), self._counts.shape)
+        is_long = self._sizes[root] > _LONG_CASCADE
+        if not is_long.any():
+            return is_long
+        is_over = self._counts[place] > self._limits[place[1]]
+        return is_long & is_over.reshape(2, -1).any(axis=0)

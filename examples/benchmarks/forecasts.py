@@ -13,8 +13,8 @@ import psutil
 import contim_ppl as cp
 
 MODELS = ("np_hp_c", "relational")
-ROLLING_DAYS, ROLLING_DRAWS = 30, 200
-NETWORKS, WINDOWS = 20, 15
+ROLLING_DAYS, ROLLING_DRAWS = 20, 100
+NETWORKS, WINDOWS = 20, 10
 
 
 def fitted(model: str, train: cp.EdgeEvents, **options: Any) -> cp.Fit:
@@ -33,29 +33,18 @@ def simulated_network(seed: int, end: float) -> cp.EdgeEvents:
 
 
 def coverage() -> list[dict[str, Any]]:
-    """How often 90% intervals hold the count of the next five time units."""
-    covered: dict[str, list[bool]] = {"exponential_hawkes": [], "np_hp": []}
+    """How often the 90% intervals of a fitted `np_hp` hold the count of the next five time units."""
+    covered = np.zeros((NETWORKS, WINDOWS))
     for seed in range(NETWORKS):
         train, test = simulated_network(seed, 100.0 + 5 * WINDOWS).split(at=100)
-        for model, hits in covered.items():
-            fit = fitted(model, train, components=2, num_samples=100)
-            for start in range(100, 100 + 5 * WINDOWS, 5):
-                low, high = fit.forecast(
-                    test, start, start + 5, num_samples=300, seed=start
-                ).interval()
-                hits.append(low <= len(test.window(start, start + 5)) <= high)
-    rows = []
-    for model, hits in covered.items():
-        by_network = np.reshape(hits, (NETWORKS, WINDOWS)).mean(axis=1)
-        error = by_network.std(ddof=1) / np.sqrt(NETWORKS)
-        rows.append(
-            {
-                "model": model,
-                "windows": len(hits),
-                "90% coverage": f"{np.mean(hits):.1%} ± {error:.1%}",
-            }
-        )
-    return rows
+        fit = fitted("np_hp", train, components=2, num_samples=100)
+        for window, start in enumerate(100 + 5 * np.arange(WINDOWS)):
+            low, high = fit.forecast(
+                test, start, start + 5, num_samples=200, seed=window
+            ).interval()
+            covered[seed, window] = low <= len(test.window(start, start + 5)) <= high
+    error = covered.mean(axis=1).std(ddof=1) / np.sqrt(NETWORKS)
+    return [{"windows": covered.size, "90% coverage": f"{covered.mean():.1%} ± {error:.1%}"}]
 
 
 def next_day() -> list[dict[str, Any]]:
