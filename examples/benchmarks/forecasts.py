@@ -33,7 +33,7 @@ def simulated_network(seed: int, end: float) -> cp.EdgeEvents:
 
 
 def coverage() -> list[dict[str, Any]]:
-    """How often the 90% intervals of a fitted `np_hp` hold the count of the next five time units."""
+    """How often the 90% intervals of a fitted `np_hp` hold the next five time units' count."""
     covered = np.zeros((NETWORKS, WINDOWS))
     for seed in range(NETWORKS):
         train, test = simulated_network(seed, 100.0 + 5 * WINDOWS).split(at=100)
