@@ -68,7 +68,7 @@ class Compensator:
         return jumps.totals()
 
     def _add(self, term: int, overlap: Any) -> None:
-        """File a term, by its `LagOverlap`, under the run of triggers that it shares with others."""
+        """File a term, by its `LagOverlap`, under a run of triggers that others may share."""
         order = np.argsort(overlap.spans[:, 0], kind="stable")
         t, earliest, latest = np.ascontiguousarray(overlap.spans[order].T)
         run = _Run(overlap.edges, t, earliest, latest, {})

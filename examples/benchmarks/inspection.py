@@ -12,7 +12,7 @@ import numpy as np
 from protocol import load, print_table, timed
 
 import contim_ppl as cp
-from contim_ppl.inference.engine import HYPER_PERIOD, RHYTHM_PERIOD, Engine, numerics
+from contim_ppl.inference.engine import Engine, numerics
 from contim_ppl.inference.start import start
 
 CASES = [
@@ -28,7 +28,7 @@ def seconds(call, repeats=2):
 
 
 def sweep_and_counting_seconds(model, events):
-    cycle = np.lcm(HYPER_PERIOD, RHYTHM_PERIOD)  # some updates come only every few sweeps
+    cycle = 12  # some updates come only every few sweeps
     with numerics():
         engine = Engine.of(model, events, {})
         state = start(engine, np.random.default_rng(0))
