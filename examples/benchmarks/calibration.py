@@ -91,7 +91,7 @@ def simulation_based_calibration(replicates: int = RANKED_REPLICATES) -> None:
     for name, own in ranks.items():
         fifths = np.bincount(np.array(own) * 5 // RANKS, minlength=5)
         inside = np.mean([0 < rank < RANKS - 1 for rank in own])
-        cells = len(own), " ".join(map(str, fifths)), f"{stats.chisquare(fifths).pvalue:.2f}"
+        cells = len(own), " ".join(map(str, fifths)), f"{stats.chisquare(fifths).pvalue:.3f}"
         print(f"| {name} | {' | '.join(map(str, cells))} | {inside:.0%} |")
 
 
