@@ -5,6 +5,7 @@ Node weights have prior mean one, and each component has its own scale. Every pr
 the events, so the unit and origin of time change nothing.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.priors import (
     component_plate,
+    covariance_range,
     lag_clock,
     offspring_prior,
     pair_rate,
@@ -112,7 +114,12 @@ def exponential_hawkes(events: EdgeEvents, components: int = 5) -> None:
     numpyro.sample("events", EdgeProcess(events, terms), obs=events)
 
 
-def relational(events: EdgeEvents, components: int = 5, period: Any = "auto") -> None:
+def relational(
+    events: EdgeEvents,
+    components: int = 5,
+    period: Any = "auto",
+    rules: Sequence[partners.Partners] = (),
+) -> None:
     """The recommended model: a directed background, six relations and a rhythm.
 
     For the pair i→j, the triggers are earlier events j→i, i→j, and those that i or j sent or
@@ -124,6 +131,7 @@ def relational(events: EdgeEvents, components: int = 5, period: Any = "auto") ->
         events: Directed, undirected or bipartite.
         components: The rank of the background.
         period: That of the rhythm. See `cp.priors.sample_rhythm`.
+        rules: The partner rules. By default, `cp.partners.usual(events)`.
     """
     rhythm, level = sample_rhythm("rhythm_curve", events, period)
     lags, scale_prior = clocks.log_lag(events), offspring_prior(0.1 / level, 0.5)
@@ -133,12 +141,7 @@ def relational(events: EdgeEvents, components: int = 5, period: Any = "auto") ->
         sender, receiver = sample_weights("pi_out", events), sample_weights("pi_in", events)
     terms = [background(scale, f, sender=sender, receiver=receiver)]
 
-    rules = [
-        *map(partners.recent, (2, 16, 256)),
-        *map(partners.active, (16, 256)),
-        partners.anyone(),
-    ]
-    rules += [] if events.bipartite else [partners.shared(12)]
+    rules = rules or partners.usual(events)
     for relation in relations.possible_in(events):
         name, is_pair = relation.name, not relation.free
         with component_plate(2, "speed") if is_pair else component_plate(len(rules), "rule"):
@@ -154,12 +157,11 @@ def multivariate_hawkes(streams: EventStreams, max_lag: Any = None) -> None:
 
     Args:
         streams: At most 200.
-        max_lag: Where the kernels end. By default, 100 mean gaps between a stream's events, and
-            at most a twentieth of the window: slower influence is hard to tell from the baseline.
+        max_lag: Where the kernels end. By default, the lag past which the events show no more
+            covariance: slower influence cannot be told from the baseline.
     """
     rate = stream_rate(streams)
-    longest = min(100 / rate, float(np.max(streams.t_end - streams.t_start)) / 20)
-    lags = clocks.log_lag(streams, 24, max_lag=max_lag or longest or None)
+    lags = clocks.log_lag(streams, 12, max_lag=max_lag or covariance_range(streams))
     with numpyro.plate("source", streams.num_streams):
         scale = numpyro.sample("scale", offspring_prior(0.7 / streams.num_streams))
         g = sample_lag_curve("g", lags)

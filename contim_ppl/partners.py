@@ -12,6 +12,7 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.relations import Edges, End, Triggers
 from contim_ppl.risk import RiskSet
 
@@ -88,6 +89,12 @@ def active(size: int) -> Partners:
 def anyone() -> Partners:
     """Any node at risk."""
     return Partners("anyone")
+
+
+def usual(events: EdgeEvents) -> list[Partners]:
+    """Rules from the very recent to the indifferent. A bipartite network has no shared partners."""
+    rules = [recent(2), recent(16), recent(256), active(16), active(256), anyone()]
+    return rules if events.bipartite else [*rules, shared(12)]
 
 
 def _listings(edges: Edges, num_nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Pieces that the built-in programs share, for use in your own."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpyro.distributions as dist
 
 from contim_ppl import clocks
 from contim_ppl.arrays import Array, sigmoid
+from contim_ppl.cumulants.bandwidth import choose_bandwidth
+from contim_ppl.cumulants.record import Record
 from contim_ppl.curves import SigmoidCurve, sample_curve, sample_kernel
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
@@ -38,6 +41,14 @@ def stream_rate(streams: EventStreams) -> float:
         )
     duration = float(np.sum(streams.t_end - streams.t_start))
     return max(len(streams), 1) / (streams.num_streams * (duration or 1.0))
+
+
+@lru_cache(maxsize=2)
+def covariance_range(streams: EventStreams) -> float | None:
+    """The lag past which streams show no more covariance; None if they are too few to say."""
+    if len(streams) < 50 or np.all(streams.t_end <= streams.t_start):
+        return None
+    return max(choose_bandwidth(Record.of(streams)).value, 4 * streams.resolution)
 
 
 def component_plate(components: int, name: str = "component") -> numpyro.plate:

@@ -10,7 +10,8 @@ from contim_ppl.inference.state import State
 from contim_ppl.terms import Factors
 
 _WINDOW = 6  # sweeps over which the gain is judged
-_RECENTRING_SWEEPS = 15
+_RECENTRING_SWEEPS = 18
+_SETTLED = 0.1  # standard deviations by which the components' counts may still be moving
 
 
 class Ascent(NamedTuple):
@@ -68,17 +69,17 @@ def recentre(engine: Engine, state: State) -> tuple[State, list[Factors]]:
             # A component with next to no exposure would be sent far outside its prior.
             most = np.divide(*block.prior(state)[:2]) / state.value[block.name]
             block.rescale(state, np.maximum(np.minimum(least / (expected + 1e-300), most), 1))
+    before = np.inf
     for sweep in range(_RECENTRING_SWEEPS):
-        plain = state
-        state = (
-            _pushed(engine, plain, previous, 0.6)
-            if 1 < sweep < _RECENTRING_SWEEPS - 2
-            else plain.copy()
-        )
+        plain, is_pushed = state, 1 < sweep < _RECENTRING_SWEEPS - 1
+        state = _pushed(engine, plain, previous, 0.6) if is_pushed else plain.copy()
         log_sum, counts = engine.allocator.allocate(state, state.rate())
         check_finite(log_sum)
         engine.maximise(state, counts, to_mode=True)
-        previous = plain
+        previous, totals = plain, np.concatenate([own.scale for own in counts])
+        if sweep > 3 and (np.abs(totals - before) < _SETTLED * np.sqrt(totals + 1)).all():
+            break
+        before = totals
     return state, counts
 
 

@@ -41,7 +41,7 @@ def start(engine: Engine, rng: np.random.Generator) -> State:
         if spec.relation and not (curve.is_rhythm or spec.partners or spec.relation.by_sender):
             state.set_factor(curve.name, _bumps(curve.batch, cells, rng))
     _share_out(engine, state)
-    for _ in range(_SOFT_SWEEPS):
+    for _ in range(_SOFT_SWEEPS if any(size > 1 for size in memberships) else 2):
         log_sum, counts = engine.allocator.allocate(state, state.rate())
         check_finite(log_sum)
         engine.maximise(state, counts)

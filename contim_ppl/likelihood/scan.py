@@ -66,6 +66,11 @@ def _rows(table: Array, index: Array) -> Array:
     return table.at[index].get(**_IN_BOUNDS)
 
 
+def _by_sender(counts: Array, heights: Array) -> Array:
+    """Σ over cells of counts (events, K, cells) × heights. Written out, it fuses into one loop."""
+    return sum(counts[..., cell] * heights[:, cell] for cell in range(heights.shape[1]))
+
+
 def _ways(layout: Layout, packed: Packed, chunk: Chunk) -> list[_Way]:
     ways, size = [], len(chunk.sender)
     ends = chunk.sender, chunk.receiver
@@ -79,7 +84,7 @@ def _ways(layout: Layout, packed: Packed, chunk: Chunk) -> list[_Way]:
                 extra = extra * _rows(pair, columns[term.groups])
             if term.lag_counts is not None:
                 counts = columns[term.lag_counts].astype(heights.dtype)
-                kernel = counts @ heights.T if counts.ndim == 2 else (counts * heights).sum(-1)
+                kernel = counts @ heights.T if counts.ndim == 2 else _by_sender(counts, heights)
             elif term.cell is not None:
                 kernel = _rows(heights.T, columns[term.cell])
             else:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from contim_ppl import partners
+from contim_ppl.arrays import take
 from contim_ppl.clocks import Clock
 from contim_ppl.relations import Edges, End, Relation, Triggers
 from contim_ppl.risk import RiskSet
@@ -65,23 +66,24 @@ class Tables:
         self, points: Edges, rows: int, relation: Relation, clock: Clock, senders: int
     ) -> np.ndarray:
         """Possible parents in each lag cell: shape (rows, cells), or (rows, senders, cells)."""
-        indices = [self._index(relation, k) for k in (range(senders) if senders else [None])]
+        events, edges = self.events, Edges.of(self.events).as_triggers(self.events.directed)
+        if relation.trigger not in self._indices:
+            key = edges.key(relation.trigger, events.num_nodes)
+            self._indices[relation.trigger] = Triggers(key, edges.t)
+        index = self._indices[relation.trigger]
         # The type rests on all triggers, so that every shard of the points agrees on it.
-        most = max(index.most_within(np.diff(clock.edges).max()) for index in indices)
-        counts = np.zeros((rows, len(indices), clock.size), np.min_scalar_type(max(most, 256)))
-        key = points.key(relation.target, self.events.num_nodes)
-        for k, index in enumerate(indices):
-            for runs in index.runs(key, points.t, clock):
-                counts[runs.query, k, runs.cell] = runs.stop - runs.first
-        return counts if senders else counts[:, 0]
-
-    def _index(self, relation: Relation, sender: int | None) -> Triggers:
-        if (name := (relation.trigger, sender)) not in self._indices:
-            edges = Edges.of(self.events).as_triggers(self.events.directed)
-            edges = edges if sender is None else edges.at(edges.sender == sender)
-            key = edges.key(relation.trigger, self.events.num_nodes)
-            self._indices[name] = Triggers(key, edges.t)
-        return self._indices[name]
+        kind = np.min_scalar_type(max(index.most_within(np.diff(clock.edges).max()), 256))
+        counts = np.zeros((rows, *([senders] if senders else []), clock.size), kind)
+        if senders:  # these running counts may wrap round, and their differences are still right
+            sent = np.append(-1, edges.sender[index.order])[:, None] == np.arange(senders)
+            running = np.cumsum(sent, axis=0, dtype=kind)
+        for query, cell, first, stop in index.runs(
+            points.key(relation.target, events.num_nodes), points.t, clock
+        ):
+            counts[query, ..., cell] = (
+                take(running, stop) - take(running, first) if senders else stop - first
+            )
+        return counts
 
     def _cell(self, points: Edges, rows: int, clock: Clock) -> np.ndarray:
         return np.resize(clock.cell_at(points.t, self.events.timeline), rows)

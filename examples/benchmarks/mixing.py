@@ -1,0 +1,94 @@
+"""`gibbs` beside NumPyro's NUTS, and `vi` beside its SVI, on the same program `np_hp`.
+
+Name the parts to run: nuts, components, svi. All of them take about half an hour on one core.
+"""
+
+import sys
+import time
+import warnings
+from functools import partial
+
+import arviz as az
+import jax
+import numpy as np
+import numpyro
+import protocol
+from fresh import one_core
+from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO, init_to_value
+from numpyro.infer.autoguide import AutoNormal
+from protocol import print_table, timed
+
+import contim_ppl as cp
+
+TOTALS = ["background_rate", "reply_kernel", "branching_ratio"]
+
+
+def diagnostics(title, draws, seconds=None):
+    sizes, r_hats = az.ess(draws), az.rhat(draws)
+    scarcest = min(draws, key=lambda name: sizes[name].min())
+    row = {"what": title, "smallest ESS": f"{float(sizes[scarcest].min()):.0f} ({scarcest})"}
+    row["largest R-hat"] = f"{max(float(r_hats[name].max()) for name in draws):.3f}"
+    if seconds:
+        row |= {"CPU s": f"{seconds:.0f}", "ESS/s": f"{float(sizes[scarcest].min()) / seconds:.3g}"}
+    return row
+
+
+def nuts():
+    train, _ = protocol.load("college")
+    model = partial(cp.models.np_hp, components=1)
+    post, seconds = timed(lambda: cp.gibbs(model, train, progress_bar=False))
+    rows = [diagnostics("`gibbs`, defaults", post.sites, seconds)]
+    # NUTS is given a draw of the posterior to start from, free of charge.
+    start = {name: np.asarray(draws[0, -1], float) for name, draws in post.sites.items()}
+    kernel = NUTS(model, init_strategy=init_to_value(values=start))
+    mcmc = MCMC(kernel, num_warmup=100, num_samples=100, progress_bar=False)
+
+    def run():
+        mcmc.run(jax.random.PRNGKey(0), train)
+        return jax.block_until_ready(mcmc.get_samples())
+
+    draws, seconds = timed(run)
+    halves = {name: np.reshape(own, (2, -1, *own.shape[1:])) for name, own in draws.items()}
+    rows.append(diagnostics("NUTS, 100 + 100 draws", az.convert_to_dataset(halves), seconds))
+    print_table(rows)
+
+
+def components():
+    train, _ = protocol.load("college")
+    post, seconds = timed(lambda: cp.gibbs(cp.models.np_hp, train, progress_bar=False))
+    rows = [diagnostics(f"`{name}`", post.derived[[name]]) for name in TOTALS]
+    print_table([*rows, diagnostics("all sites", post.sites, seconds)])
+
+
+def svi(rates=(0.01, 0.03, 0.1), steps=2000, stride=200):
+    """SVI is scored on the test events as it goes, and only its best moment counts."""
+    train, test = protocol.load("email")
+    model, rows = cp.models.np_hp, []
+    fit, seconds = timed(lambda: cp.vi(model, train, progress_bar=False))
+    results = {"`vi`": (fit.log_likelihood(test), seconds)}
+    for rate in rates:
+        guide = AutoNormal(model, init_loc_fn=numpyro.infer.init_to_median)
+        runner = SVI(model, guide, numpyro.optim.Adam(rate), Trace_ELBO())
+        state, spent = timed(partial(runner.init, jax.random.PRNGKey(0), train))
+        update, trace = jax.jit(lambda state, run=runner: run.update(state, train)[0]), []
+        for _ in range(steps // stride):
+            began = time.process_time()
+            for _ in range(stride):
+                state = update(state)
+            spent += jax.block_until_ready(state) and time.process_time() - began
+            fitted = cp.to_fit(guide, model, train, params=runner.get_params(state), num_samples=64)
+            trace.append((fitted.log_likelihood(test), spent))
+        results[f"SVI, Adam {rate}"] = max(trace)
+    for name, (score, spent) in results.items():
+        rows.append(
+            {"method": name, "held-out": f"{score / len(test):.3f}", "CPU s": f"{spent:.0f}"}
+        )
+    print_table(rows)
+
+
+if __name__ == "__main__":
+    one_core()
+    numpyro.enable_x64()
+    warnings.simplefilter("ignore", cp.ConvergenceWarning)
+    for part in sys.argv[1:] or ["nuts", "components", "svi"]:
+        {"nuts": nuts, "components": components, "svi": svi}[part]()

@@ -1,0 +1,38 @@
+"""How `vi(np_hp)` grows with events and nodes, on simulated networks.
+
+It runs on JAX's default device, so it times a GPU if there is one. Give sizes as events:nodes.
+"""
+
+import sys
+import time
+
+import jax
+from fresh import fresh
+from protocol import print_table
+from synthetic import network
+
+import contim_ppl as cp
+
+SIZES = ["1e6:1e4", "1e6:1e5", "1e7:1e4", "1e7:1e5", "1e7:1e6"]
+
+
+def run(events, nodes):
+    data, began = network(events, nodes), time.perf_counter()
+    fit = cp.vi(cp.models.np_hp, data, progress_bar=False)
+    return {
+        "device": jax.devices()[0].device_kind,
+        "events": f"{len(data):,}",
+        "nodes": f"{nodes:,}",
+        "sweeps": len(fit.elbo) - 1,
+        "s": f"{time.perf_counter() - began:.0f}",
+    }
+
+
+def main():
+    sizes = [[int(float(part)) for part in size.split(":")] for size in sys.argv[1:] or SIZES]
+    results = [fresh(run, *size) for size in sizes]
+    print_table([row | {"GB": f"{memory:.1f}"} for row, memory in results])
+
+
+if __name__ == "__main__":
+    main()
