@@ -17,11 +17,11 @@ import numpy as np
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
-from contim_ppl.arrays import Array
+from contim_ppl.arrays import Array, numerics
 from contim_ppl.augmentation.host import on_host
 from contim_ppl.augmentation.worker import Worker
 from contim_ppl.inference.chain import Chain
-from contim_ppl.inference.engine import Engine, numerics
+from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.program import Program
 
 Sites = dict[str, Array]

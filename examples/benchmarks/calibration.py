@@ -15,9 +15,10 @@ from numpyro.infer import Predictive
 from scipy import stats
 
 import contim_ppl as cp
+from contim_ppl.arrays import numerics
 from contim_ppl.inference.chain import Chain
 from contim_ppl.inference.draws import rate_of
-from contim_ppl.inference.engine import Engine, numerics
+from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.state import State
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.terms import Term

@@ -11,8 +11,9 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 import contim_ppl as cp
+from contim_ppl.arrays import numerics
 from contim_ppl.inference.chain import Chain
-from contim_ppl.inference.engine import Engine, numerics
+from contim_ppl.inference.engine import Engine
 from contim_ppl.simulation import Simulator, with_window
 
 LIMIT = 5.0  # standard errors: one false alarm in 1.7 million statistics

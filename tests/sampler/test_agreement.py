@@ -22,8 +22,9 @@ from sampler_programs import (
 from scipy.special import logsumexp
 
 import contim_ppl as cp
+from contim_ppl.arrays import numerics
 from contim_ppl.inference.chain import Chain
-from contim_ppl.inference.engine import Engine, numerics
+from contim_ppl.inference.engine import Engine
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::contim_ppl.ConvergenceWarning")]
 

@@ -16,7 +16,8 @@ from scipy import stats
 
 import contim_ppl as cp
 from contim_ppl import polya_gamma
-from contim_ppl.inference.engine import Engine, numerics
+from contim_ppl.arrays import numerics
+from contim_ppl.inference.engine import Engine
 from contim_ppl.terms import Slots
 
 slow = pytest.mark.slow
@@ -268,7 +269,7 @@ def test_predictive_draws_the_latent_sites_of_a_scoped_program_in_float32():
     with jax.enable_x64(False):
         model = cp.augment(handlers.scope(regression, "a"))
         draws = Predictive(model, num_samples=3)(jax.random.key(0), events)
-    assert draws["cause"].shape == draws["lag_cell"].shape == (3, len(events))
+    assert draws["a/cause"].shape == draws["a/lag_cell"].shape == (3, len(events))
 
 
 def test_a_process_with_no_events_is_refused():

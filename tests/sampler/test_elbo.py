@@ -17,8 +17,9 @@ from numpyro.distributions.kl import kl_divergence
 from sampler_programs import NETWORKS, every_term, tiny_events
 
 import contim_ppl as cp
+from contim_ppl.arrays import numerics
 from contim_ppl.inference.ascent import ascend
-from contim_ppl.inference.engine import Engine, numerics
+from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.sigmoid_gp import CurveBlock
 from contim_ppl.inference.start import start
 

@@ -8,8 +8,9 @@ from invariance import failures
 from sampler_programs import NETWORKS, tiny_events
 
 import contim_ppl as cp
+from contim_ppl.arrays import numerics
 from contim_ppl.inference import hypers, ridge
-from contim_ppl.inference.engine import Engine, numerics
+from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.rescaling import Rescaling
 from contim_ppl.inference.weights import GammaBlock
 from contim_ppl.priors import sample_weights

@@ -14,7 +14,7 @@ from sampler_programs import PAPER_MODELS, regression, tiny_events
 from scipy import stats
 
 import contim_ppl as cp
-from contim_ppl.inference.engine import numerics
+from contim_ppl.arrays import numerics
 from contim_ppl.inference.program import Program
 from contim_ppl.process import PaddedEvents
 
