@@ -47,9 +47,9 @@ def test_bad_parameters_are_refused_and_do_not_hang(h, z):
 
 def exact_log_density(x, h):
     """The alternating series for a whole h, with digits to spare for its cancellation."""
-    with localcontext(prec=120):
+    with localcontext(prec=250):
         total, binomial = Decimal(0), Decimal(1)
-        for n in range(150):
+        for n in range(400):
             total += (
                 (-1) ** n * binomial * (2 * n + h) * (-((2 * n + h) ** 2) / (8 * Decimal(x))).exp()
             )
