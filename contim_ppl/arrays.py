@@ -1,14 +1,31 @@
 """Array helpers for formulas that run on NumPy in the samplers and on JAX under `log_prob`."""
 
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
+from threadpoolctl import ThreadpoolController
 
 Array = Any  # a NumPy or JAX array
+
+
+@contextmanager
+def numerics() -> Iterator[None]:
+    """Float64 in JAX, and one BLAS thread since the matrices are small; both only for a while."""
+    with jax.enable_x64(True), _thread_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (it brings a BLAS of its own, which must be found too)
+
+    return ThreadpoolController()
 
 
 def namespace(*arrays: Any) -> Any:

@@ -42,7 +42,7 @@ def derived_variables(
         name = f"{spec.name}_{'kernel' if spec.relation else 'rate'}"
         axis = () if spec.clock is None else (_axis(spec.clock, spec.name, risk.events, coords),)
         curves = curves if axis else curves[..., 0]
-        labels = [str(rule) for rule in spec.partners] or list(range(spec.components))
+        labels: list[Any] = [str(rule) for rule in spec.partners] or list(range(spec.components))
         if spec.relation and spec.relation.by_sender and spec.clock:
             weights = factors.sender[:, :-1] if factors.sender is not None else 1.0
             matrix = weights * height.mean(axis=2)[:, None]

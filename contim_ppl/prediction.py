@@ -7,6 +7,7 @@ from functools import cached_property
 import jax
 import numpy as np
 
+from contim_ppl.arrays import numerics
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.likelihood.event_pass import EventPass, heights
 from contim_ppl.likelihood.exposure import Exposures
@@ -57,10 +58,10 @@ class Prediction:
         """The rate at each point; zero for a pair that is not at risk."""
         return sum(rate.sum(axis=1) for rate in self.rates(points)) * self.risk.allows(points)
 
+    @numerics()
     def expected(self) -> list[np.ndarray]:
         """For each term, each component's integral over the window and all pairs at risk."""
-        with jax.enable_x64(True):
-            terms = Exposures(self.specs, self.risk, self._first.rhythm_clock).under(self.rhythm)
+        terms = Exposures(self.specs, self.risk, self._first.rhythm_clock).under(self.rhythm)
         totals = [np.zeros(spec.components) for spec in self.specs]
         for index in range(len(self._members)):
             for number, factors in enumerate(self.member(index).factors):
@@ -108,16 +109,16 @@ class Prediction:
                 break
         return labels
 
+    @numerics()
     def _unlabelled_rates(self, points: Edges) -> list[np.ndarray]:
         unlabelled, count = self._first.unlabelled, len(self._members)
-        with jax.enable_x64(True):
-            run = EventPass(unlabelled(self.specs), self.risk, points, jax.local_devices()[:1])
-            total = sum(run.rates(unlabelled(self.member(index).factors)) for index in range(count))
+        run = EventPass(unlabelled(self.specs), self.risk, points, jax.local_devices()[:1])
+        total = sum(run.rates(unlabelled(self.member(index).factors)) for index in range(count))
         return [total[:, part] / count for part in run.slices]  # type: ignore[index]
 
 
 def with_new_nodes(rate: Rate, risk: RiskSet) -> Rate:
-    """The rate in float64, with the population's mean weights for the nodes that it lacks."""
+    """The rate in float64, with the population's mean weights for nodes it lacks."""
     rate, size = (
         jax.tree.map(lambda array: np.asarray(array, np.float64), rate),
         risk.events.num_nodes,

@@ -69,12 +69,17 @@ class EdgeProcess(dist.Distribution):
         super().__init__(validate_args=False)
 
     @property
+    def rhythm_clock(self) -> Clock | None:
+        """The rhythm's clock, if there is a rhythm."""
+        return self.rhythm.clock if self.rhythm else None
+
+    @property
     def rate(self) -> Rate:
         """The parameters as arrays of their full shapes."""
         return Rate(
             tuple(term.spec for term in self.terms),
             tuple(term.factors() for term in self.terms),
-            self.rhythm and self.rhythm.clock,
+            self.rhythm_clock,
             self.rhythm and self.rhythm.values.reshape(-1),
             self.labels and self.labels.probs,
         )
@@ -86,10 +91,10 @@ class EdgeProcess(dist.Distribution):
             raise ValueError(
                 "A rhythm cannot be integrated in float32. Call numpyro.enable_x64() first."
             )
-        events = self._as_edges(value)
+        events = self.as_edges(value)
         if events.num_nodes > self.events.num_nodes:
             raise ValueError("These events have nodes that the process lacks. Build it from them.")
-        window = _window(events, rate.specs, rate.rhythm_clock)
+        window = window_of(events, rate.specs, rate.rhythm_clock)
         exposures = window.plain if rate.rhythm is None else window.exposures.under(rate.rhythm)
         weights: list[Array] = [None] * len(exposures)
         if self.labels is None:
@@ -125,7 +130,8 @@ class EdgeProcess(dist.Distribution):
         edges = _simulated(self.events, max_events, seed, self.rate, self.labels)
         return self._from_edges(with_window(self.events, edges))
 
-    def _as_edges(self, value: Any) -> EdgeEvents:
+    def as_edges(self, value: Any) -> EdgeEvents:
+        """A value of this distribution as edges on the process's own nodes and timeline."""
         if not isinstance(value, EdgeEvents):
             raise TypeError(f"An EdgeProcess is over EdgeEvents, not {type(value).__name__}.")
         return value.aligned_to(self.events)
@@ -166,7 +172,7 @@ class PaddedEvents(NamedTuple):
         return jax.pure_callback(simulate, shapes, *arguments, vmap_method="sequential")
 
     def unpack(self, events: EdgeEvents) -> list[EdgeEvents]:
-        """Each draw as `EdgeEvents`, on the window and history of the events the model was given."""
+        """Each draw as `EdgeEvents`, on the window and history that the model was given."""
         room = self.sender.shape[-1]
         times = np.ascontiguousarray(self.time_bits).view(np.float64)
         draws = zip(*(np.reshape(x, (-1, room)) for x in (*self[1:3], times)), strict=True)
@@ -184,7 +190,7 @@ def _simulated(
     return simulator.run(labels and np.asarray(labels.values)[: events.num_history]).edges
 
 
-class _Window:
+class Window:
     """What `log_prob` works out from the events alone."""
 
     def __init__(self, events: EdgeEvents, rate: Rate) -> None:
@@ -201,12 +207,13 @@ class _Window:
 
 
 @lru_cache(maxsize=2)
-def _window(events: EdgeEvents, specs: tuple[TermSpec, ...], rhythm: Clock | None) -> _Window:
-    return _Window(events, Rate(specs, (), rhythm))
+def window_of(events: EdgeEvents, specs: tuple[TermSpec, ...], rhythm: Clock | None) -> Window:
+    """The window of some events, kept so that tracing a program again costs nothing."""
+    return Window(events, Rate(specs, (), rhythm))
 
 
-def _labelled_log_sum(window: _Window, rate: Rate, labels: Array) -> Array:
-    """Σ log(rate of the event with its label / the probability that its own site gave the label)."""
+def _labelled_log_sum(window: Window, rate: Rate, labels: Array) -> Array:
+    """Σ log(rate of the event with its label / the probability that the site gave that label)."""
     if len(labels) != len(window.risk.events.t):
         raise ValueError("The labels are those of other events. Build the process from these.")
     reply = rate.labelled_reply
@@ -248,11 +255,11 @@ def _check(process: EdgeProcess) -> None:
     labelled = [term.spec for term in terms if term.spec.labelled]
     if not labelled and process.labels is None:
         return
-    sizes = {spec.components for spec in labelled}
+    components = {spec.components for spec in labelled}
     if (
         process.labels is None
         or sorted(spec.relation is None for spec in labelled) != [False, True]
-        or sizes != set(np.shape(process.labels.probs))
+        or components != set(np.shape(process.labels.probs))
         or np.shape(process.labels.values) != events.t.shape
     ):
         raise ValueError(

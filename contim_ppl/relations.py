@@ -113,13 +113,14 @@ class Triggers:
     def __init__(self, key: np.ndarray, t: np.ndarray) -> None:
         self.order = np.argsort(key, kind="stable")
         # NumPy orders complex numbers by real part first, so one search finds key and time.
-        self._sorted = key[self.order] + 1j * t[self.order]
+        self._keys = key[self.order]
+        self._sorted = self._keys + 1j * t[self.order]
 
     def before(self, key: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The run of triggers with each key that are strictly earlier than each time."""
         order = np.argsort(key, kind="stable")  # searches in order are several times faster
         first, stop = np.empty((2, len(key)), np.int64)
-        first[order] = np.searchsorted(self._sorted.real, key[order])
+        first[order] = np.searchsorted(self._keys, key[order])
         stop[order] = np.searchsorted(self._sorted, key[order] + 1j * t[order])
         return first, stop
 

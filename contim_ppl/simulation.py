@@ -89,7 +89,7 @@ class Simulator:
                 brood = self.fill(heapq.heappop(waiting)[2], contacts)
             is_open = (brood.sender == _OPEN) | (brood.receiver == _OPEN)
             for row in np.flatnonzero(is_open):
-                heapq.heappush(waiting, (brood.t[row], id(one := brood.at(row[None])), one))
+                heapq.heappush(waiting, (brood.t[row], id(one := brood.at(np.array([row]))), one))
             done.append(brood := brood.at(~is_open))
             if contacts:
                 contacts.add(brood.edges)

@@ -18,7 +18,7 @@ BY_STREAM = Relation("influence", (), (), by_sender=True)
 
 
 class StreamProcess(EdgeProcess):
-    """The rate of stream i is baselineᵢ + Σⱼ Σₘ scaleⱼ · weightsᵢⱼ · kernelⱼ(t − tₘ), m in stream j.
+    """Stream i has the rate baselineᵢ + Σⱼ Σₘ scaleⱼ · weightsᵢⱼ · kernelⱼ(t − tₘ), m in j.
 
     Its value is an `EventStreams`.
 
@@ -56,7 +56,7 @@ class StreamProcess(EdgeProcess):
         ]
         super().__init__(as_edges(streams, curve.clock.span), terms)
 
-    def _as_edges(self, value: Any) -> EdgeEvents:
+    def as_edges(self, value: Any) -> EdgeEvents:
         if value is self.streams:
             return self.events
         return as_edges(value.aligned_to(self.streams), self.rate.reach)
@@ -66,7 +66,7 @@ class StreamProcess(EdgeProcess):
 
 
 def offsets(streams: EventStreams, reach: float) -> np.ndarray:
-    """What is added to each realization's times to lay them end to end, further apart than reach."""
+    """What is added to each realization's times to lay them end to end, out of reach."""
     first = streams.t_start.copy()
     np.minimum.at(first, streams.realization_index, streams.t)
     return np.append(0, np.cumsum(streams.t_end[:-1] + 2 * reach - first[1:]))

@@ -30,7 +30,7 @@ class Allocator:
         """There is no state to set."""
 
     def allocate(self, state: State, rate: Rate, rng: Rng = None) -> tuple[float, list[Factors]]:
-        """The events' part of the ELBO, and each term's counts: expected, or drawn with an `rng`."""
+        """The events' part of the ELBO, and each term's counts: expected, or drawn by `rng`."""
         return self._pass.allocate(rate.factors, rng)[:2]
 
     def update(self, state: State, rng: Rng = None) -> None:
@@ -83,7 +83,7 @@ class LabelAllocator:
             state.set_factor(self._site, state.value[self._site])
 
     def allocate(self, state: State, rate: Rate, rng: Rng = None) -> tuple[float, list[Factors]]:
-        """The events' part of the ELBO, and each term's counts: expected, or drawn with an `rng`."""
+        """The events' part of the ELBO, and each term's counts: expected, or drawn by `rng`."""
         term, ways = self._term, self._directions
         kernels = heights(rate.specs[term], rate.factors[term])
         log_kernels = np.log(np.maximum(kernels, 1e-300)).T
@@ -105,7 +105,8 @@ class LabelAllocator:
             Slots(*(None if a is None else a + b for a, b in zip(*both, strict=True)))
             for both in zip(results[0][0], results[1][0], strict=True)
         ]
-        cells = sum(way.matrix(own).T @ labels for way, own in zip(ways, children, strict=True)).T
+        replies = ways[0].matrix(children[0]) + ways[1].matrix(children[1])
+        cells = labels.T @ replies
         counts.insert(term, Slots(cells.sum(axis=1), None, None, None, cells))
         return bound + np.vdot(labels, cost), counts
 

@@ -15,7 +15,7 @@ _SETTLED = 0.1  # standard deviations by which the components' counts may still 
 
 
 class Ascent(NamedTuple):
-    """The last state with its expected counts, the ELBO after each sweep, and whether it settled."""
+    """The last state with its counts, the ELBO after each sweep, and whether it settled."""
 
     state: State
     counts: list[Factors]
@@ -69,7 +69,7 @@ def recentre(engine: Engine, state: State) -> tuple[State, list[Factors]]:
             # A component with next to no exposure would be sent far outside its prior.
             most = np.divide(*block.prior(state)[:2]) / state.value[block.name]
             block.rescale(state, np.maximum(np.minimum(least / (expected + 1e-300), most), 1))
-    before = np.inf
+    before = np.array(np.inf)
     for sweep in range(_RECENTRING_SWEEPS):
         plain, is_pushed = state, 1 < sweep < _RECENTRING_SWEEPS - 1
         state = _pushed(engine, plain, previous, 0.6) if is_pushed else plain.copy()

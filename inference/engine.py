@@ -1,12 +1,9 @@
 """One sweep of coordinate ascent or of Gibbs sampling, over the same blocks."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.inference.allocation import Allocator, LabelAllocator
@@ -26,13 +23,6 @@ _HYPER_PERIOD = 3  # sweeps between updates of the hyperparameters under `vi`
 # An update of the rhythm costs a few passes. Under `vi` it has all but settled after the first few.
 _RHYTHM_PERIOD, _SETTLED_RHYTHM_PERIOD = 3, 12
 _FEWEST_TO_SHARD = 4096  # events per device
-
-
-@contextmanager
-def numerics() -> Iterator[None]:
-    """Float64 in JAX, and one BLAS thread since the matrices are small; both only for a while."""
-    with jax.enable_x64(True), threadpool_limits(1, user_api="blas"):
-        yield
 
 
 class Engine:

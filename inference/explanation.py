@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from contim_ppl.inference.engine import numerics
+from contim_ppl.arrays import numerics
 from contim_ppl.inference.plan import Plan
 from contim_ppl.inference.program import Program
 

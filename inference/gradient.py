@@ -3,6 +3,7 @@
 Both work on counts and exposures, so a gradient costs no pass over the events.
 """
 
+import threading
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from scipy.special import ndtri
 
 from contim_ppl.arrays import Array
 from contim_ppl.inference.hypers import log_prior
-from contim_ppl.inference.plan import free_shapes
+from contim_ppl.inference.probe import free_shapes
 from contim_ppl.inference.program import Run
 from contim_ppl.inference.state import Reading, State, Wiring
 from contim_ppl.likelihood.exposure import TermExposure
@@ -60,6 +61,7 @@ class GradientBlock:
         half = rng.permuted(np.broadcast_to(quantiles[:, None], shape), axis=0)
         half = half * rng.choice([-1, 1], shape) / np.sqrt(np.mean(quantiles**2))
         self._noise = np.concatenate([half, -half])
+        self._one_at_a_time = threading.Lock()
         self.evaluate = jax.jit(jax.vmap(self._evaluate))
 
     def unconstrain(self, values: dict[str, Array]) -> np.ndarray:
@@ -166,10 +168,11 @@ class GradientBlock:
 
     def draw(self, state: State, counts: list[Factors]) -> None:
         """One NUTS transition."""
-        state.tuning[self.name] = now = self._transition(
-            state.tuning[self.name], self.given(state, counts)
-        )
-        self.set(state, np.asarray(now.z))
+        given = self.given(state, counts)
+        # A program may use batched LAPACK, which deadlocks if chains fill JAX's thread pool.
+        with self._one_at_a_time:
+            state.tuning[self.name] = now = self._transition(state.tuning[self.name], given)
+            self.set(state, np.asarray(now.z))
 
     def bound(self, state: State) -> float:
         """E log density of the gradient and observed sites, plus the entropy."""

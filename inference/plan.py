@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 
 from contim_ppl.arrays import Array, namespace
 from contim_ppl.curves import SigmoidCurve, SparseGP
+from contim_ppl.inference.probe import GAMMA_FAMILIES, Probe
 from contim_ppl.inference.program import Program, Run, Source, UnsupportedModelError
 from contim_ppl.terms import Slots
 
@@ -26,7 +27,7 @@ class Binding(NamedTuple):
     """A Gamma site as one factor of a slot.
 
     Attributes:
-        index: The site's flat entry for each of the slot's, or its size where it has none there.
+        places: The site's flat entry for each of the slot's, or its size where it has none there.
             None if the slot has the site's entries in their order.
     """
 
@@ -34,27 +35,29 @@ class Binding(NamedTuple):
     term: int
     slot: str
     shape: tuple[int, ...]
-    index: np.ndarray | None
+    places: np.ndarray | None
 
     def spread(self, value: Array, draws: tuple[int, ...] = ()) -> Array:
         """A site's value, with leading axes `draws`, in the slot's shape."""
-        if self.index is None:
+        if self.places is None:
             return value.reshape(draws + self.shape)
         xp, flat = namespace(value), value.reshape(*draws, -1)
-        return xp.concatenate([flat, xp.ones((*draws, 1), flat.dtype)], axis=-1)[..., self.index]
+        return xp.concatenate([flat, xp.ones((*draws, 1), flat.dtype)], axis=-1)[..., self.places]
 
     def collect(self, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """The transpose of `spread`."""
-        if self.index is None:
+        if self.places is None:
             return values.reshape(shape)
         size = int(np.prod(shape))
-        return np.bincount(self.index.ravel(), values.ravel(), size + 1)[:size].reshape(shape)
+        return np.bincount(self.places.ravel(), values.ravel(), size + 1)[:size].reshape(shape)
 
     @property
     def entries(self) -> np.ndarray:
-        """`index`, written out."""
+        """`places`, written out."""
         return (
-            np.arange(np.prod(self.shape)).reshape(self.shape) if self.index is None else self.index
+            np.arange(np.prod(self.shape)).reshape(self.shape)
+            if self.places is None
+            else self.places
         )
 
 
@@ -203,11 +206,11 @@ class Plan:
         candidates = [
             name
             for name in self.shapes
-            if self._is(name, dist.Gamma, dist.Exponential)
+            if self._is(name, *GAMMA_FAMILIES)
             and self._uses[name]
             and all(p[0] == "slot" and p[-1] in WEIGHT_SLOTS for p in self._uses[name])
         ]
-        self._probe = _Probe(self.program)
+        self._probe = Probe(self.program)
         bindings = {}
         for name in candidates:
             found = [self._bind(name, term, slot) for _, term, slot in self._uses[name]]
@@ -218,6 +221,7 @@ class Plan:
 
     def _bind(self, name: str, term: int, slot: str) -> Binding | None:
         size, given = int(np.prod(self.shapes[name])), self.program.outline.process.terms[term]
+        index: Array
         if getattr(self._sources["terms"][term], slot).same_as == name:
             index = np.arange(size).reshape(np.shape(getattr(given.slots, slot)))
         elif (index := self._probe.index(name, term, slot)) is None:
@@ -257,8 +261,8 @@ class Plan:
                 )
         if (RHYTHM, "curve") in self.moving_slots:
             raise UnsupportedModelError(
-                f"The rhythm depends on {sorted(_union(self._sources['rhythm']).sites)}. It must be "
-                "constant, or a SparseGP curve whose kernel takes constants or sites of its own."
+                f"The rhythm depends on {sorted(_union(self._sources['rhythm']).sites)}. It must "
+                "be constant, or a SparseGP curve whose kernel takes constants or sites of its own."
             )
 
 
@@ -271,7 +275,7 @@ def _read_sources(run: Run) -> dict[str, Any]:
     def density(name: str) -> list[Any]:
         site, prior = run.sites[name], run.prior(name)
         if name in run.latent and site["scale"] is None:
-            if type(prior) in (dist.Gamma, dist.Exponential):
+            if type(prior) in GAMMA_FAMILIES:
                 return gamma_parameters(prior)
             if type(prior) is SparseGP:  # whitened, so the kernel is no part of its density
                 return []
@@ -313,60 +317,3 @@ def _is_conjugate(bindings: list[Binding], size: int) -> bool:
             if ((node_of[entries] != node) & (entries < size)).any():
                 return False
     return True
-
-
-class _Probe:
-    """Finds by experiment whether a slot is entries of a site times something free of that site."""
-
-    def __init__(self, program: Program) -> None:
-        self._shapes, self._rng = program.shapes, np.random.default_rng(0)
-        self._slots = jax.jit(
-            lambda values, free: [
-                term.slots._replace(curve=None) for term in program.run(values, free).process.terms
-            ]
-        )
-        self._positive = [
-            name for name in self._shapes if type(program.outline.prior(name)) in _GAMMA_FAMILIES
-        ]
-        self._free = free_shapes(program, [n for n in self._shapes if n not in self._positive])
-
-    def index(self, name: str, term: int, slot: str) -> np.ndarray | None:
-        """The site's entry behind each of the slot's, or None if the slot is no such product."""
-        shape, rng = self._shapes[name].shape, self._rng
-        size = int(np.prod(shape))
-
-        def ratio(value: np.ndarray) -> np.ndarray:
-            values = {n: rng.uniform(0.5, 2, self._shapes[n].shape) for n in self._positive}
-            free = {n: rng.normal(0, 0.1, free_shape) for n, free_shape in self._free.items()}
-            top, base = (
-                np.asarray(getattr(self._slots(values | {name: own}, free)[term], slot))
-                for own in (value.reshape(shape), np.ones(shape))
-            )
-            with np.errstate(all="ignore"):
-                return np.where((base == 0) & (top == 0), np.nan, top / base)
-
-        found = np.nan_to_num(ratio(np.arange(size) + 2.0), nan=1, posinf=1, neginf=1)
-        index = np.rint(np.clip(found, 1, size + 1)).astype(int) - 2
-        index[index < 0] = size
-        for power in (-12, 0, 12):
-            trial = np.exp(rng.normal(power, 1, size))
-            result, expected = ratio(trial), np.append(trial, 1)[index]
-            if not (
-                np.isclose(result, expected, 1e-9, 0) | (np.isnan(result) & (index == size))
-            ).all():
-                return None
-        return index
-
-
-_GAMMA_FAMILIES = (dist.Gamma, dist.Exponential)
-
-
-def free_shapes(program: Program, names: list[str]) -> dict[str, tuple[int, ...]]:
-    """The unconstrained shapes of those of these sites that are continuous."""
-    supports = {name: program.outline.sites[name]["fn"].support for name in names}
-    shapes = {name: program.shapes[name].shape for name in names}
-    return {
-        name: tuple(dist.biject_to(support).inverse_shape(shapes[name]))
-        for name, support in supports.items()
-        if not support.is_discrete
-    }

@@ -101,7 +101,7 @@ def _typical(fn: Any, shape: tuple[int, ...]) -> Array:
     """A central value of the prior. Nothing is sampled, since samplers compile slowly."""
     if fn.support.is_discrete:
         return jnp.zeros(shape, int)
-    base = getattr(fn, "base_dist", None) if isinstance(fn, dist.ExpandedDistribution) else fn
+    base = fn.base_dist if isinstance(fn, dist.ExpandedDistribution) else fn
     if type(base) is SparseGP:
         return np.zeros(shape)
     if type(base) is dist.LogNormal:
@@ -187,9 +187,9 @@ class Program:
     @cached_property
     def name(self) -> str:
         """What the model is called."""
-        model = self.model
+        model: Any = self.model
         while not hasattr(model, "__name__") and (hasattr(model, "fn") or hasattr(model, "func")):
-            model = getattr(model, "fn", None) or model.func  # type: ignore[union-attr]
+            model = getattr(model, "fn", None) or model.func
         return getattr(model, "__name__", "model")
 
 

@@ -28,7 +28,7 @@ class Rescaling:
         scales = []
         for term, degree in weights.degree.items():
             own = [b for b in blocks if b.is_scale and list(b.degree) == [term]]
-            if not own or own[0].bindings[0].index is not None:
+            if not own or own[0].bindings[0].places is not None:
                 return None
             scales.append((own[0], degree))
         return cls(weights, scales)

@@ -8,17 +8,15 @@ the likelihood with both summed out. Node weights keep their mean-field factors.
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from scipy.linalg import cholesky, solve_triangular
 from scipy.linalg.lapack import dtrtri
-from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import gammaincinv, ndtr, ndtri
 
 from contim_ppl.arrays import Array, product, sigmoid, sum_to
 from contim_ppl.inference.draws import Draws, cells_of, empty_draws, rate_of
 from contim_ppl.inference.engine import Engine
+from contim_ppl.inference.gradient_response import draw_gradient_sites
 from contim_ppl.inference.hypers import Hyper
 from contim_ppl.inference.sigmoid_gp import CurveBlock
 from contim_ppl.inference.state import State
@@ -29,7 +27,6 @@ from contim_ppl.relations import Edges
 from contim_ppl.terms import Factors
 
 _MOST_SCORES = 8_000_000  # events × parameters; more events than that are subsampled
-_MOST_FOR_CURVATURE = 64  # entries of gradient sites
 _KERNEL_DRAWS = 6  # each costs a Cholesky factor
 
 
@@ -47,11 +44,11 @@ def variational_draws(
     draws = _mean_field_draws(engine, state, size, rng)
     kernels = _draw_hypers(engine, state, draws, rng)
     if engine.gradient:
-        _draw_gradient_sites(engine, state, counts, draws, rng)
+        draw_gradient_sites(engine, state, counts, draws, rng)
     scales = [
         _Scale(block, block.bindings[0].term)
         for block in engine.weights
-        if block.is_scale and len(block.bindings) == 1 and block.bindings[0].index is None
+        if block.is_scale and len(block.bindings) == 1 and block.bindings[0].places is None
     ]
     scales = list({scale.term: scale for scale in scales}.values())
     changes = _Response(engine, state, counts, scales).draw(size, kernels, rng)
@@ -62,11 +59,17 @@ def variational_draws(
     rates = rate_of(engine.wiring, draws, size)
     cells = cells_of(engine, rates, state.labels)
     for block, term in scales:
-        # Counts pin down a component's expected number of events, whatever the other draws say.
+        # Counts pin down a component's size, whatever the weights' draws and the curve's level say.
+        # Size is a mean of logs here, so that an uncertain cell can rise without sinking the rest.
         own = rates.factors[term]
-        actual = own.scale * product(cells[term], own.curve).sum(axis=2)
-        wanted = state.expected(term) * _gamma_like(changes[block.name], block.prior(state)[0])
-        ratio = np.divide(wanted, actual, np.ones_like(wanted), where=actual > 0)
+        mass = product(state.cells(term), state.factors(term).curve) + 1e-300
+        growth = np.log(product(cells[term], own.curve) + 1e-300) - np.log(mass)
+        actual = own.scale * np.exp((mass * growth).sum(axis=2) / mass.sum(axis=1))
+        ratio = (
+            state.factors(term).scale
+            * _gamma_like(changes[block.name], block.prior(state)[0])
+            / actual
+        )
         draws[block.name] *= ratio.reshape(size, *block.shape)
     return draws, cells
 
@@ -138,13 +141,13 @@ class _Response:
             return {}
         precision = self._information(rng) + np.diag(self._prior_precision())
         root = _root(precision)
-        data = {curve.name: self._cell_data(curve) for curve in self._engine.curves}
         for curve in self._engine.curves:
             # Where a cell has no events, its score is silent but a high rate is ruled out.
-            count, expected = data[curve.name]
-            inflated = expected * np.exp(np.minimum(self._variance(curve, root) / 2, 6))
-            excess = np.maximum(np.minimum(inflated - expected, 1 + expected) - count, 0)
-            self._add(precision, curve, curve.gram(excess * self._slopes[curve.name] ** 2))
+            count, expected = self._cell_data(curve)
+            inflation = expected * np.expm1(np.minimum(self._variance(curve, root) / 2, 6))
+            emptiness = np.maximum(1 - count / (expected + 1e-300), 0)
+            weights = np.minimum(inflation, 1 + expected) * emptiness
+            self._add(precision, curve, curve.gram(weights * self._slopes[curve.name] ** 2))
         flat = rng.standard_normal((size, self._size))
         for number, values in enumerate(kernels):
             own = flat[number :: len(kernels)]
@@ -184,7 +187,7 @@ class _Response:
         return precision
 
     def _information(self, rng: np.random.Generator) -> np.ndarray:
-        """Σ score · scoreᵀ over the events. Rates are linear in the curves, so passes give scores."""
+        """Σ score · scoreᵀ over the events. Rates are linear in curves, so passes give scores."""
         engine, rate = self._engine, self._state.rate()
         rows = everything = engine.risk.scored
         if len(rows) * self._size > _MOST_SCORES:
@@ -260,61 +263,3 @@ class _Response:
 def _root(precision: np.ndarray) -> np.ndarray:
     """R with RᵀR the inverse."""
     return dtrtri(cholesky(precision, lower=True, check_finite=False), lower=1)[0]
-
-
-def _draw_gradient_sites(
-    engine: Engine, state: State, counts: list[Factors], draws: Draws, rng: np.random.Generator
-) -> None:
-    """Draw the gradient sites; the small ones with the Gamma sites free to make up for them."""
-    block, plan = engine.gradient, engine.plan
-    assert block is not None
-    size = len(next(iter(draws.values())))
-    point, (deviation, _) = state.value[block.name], state.spread[block.name]
-    points = point + deviation * rng.standard_normal((size, block.size))
-    is_small = np.repeat(
-        [n <= _MOST_FOR_CURVATURE for n in block.sizes.values()], list(block.sizes.values())
-    )
-    small = np.flatnonzero(is_small)[:_MOST_FOR_CURVATURE]
-    given = block.given(state, counts, everything=True)
-    # Log means are the mode of this density wherever the factors are at their optimum.
-    logs = {name: np.log(state.value[name]) for name in plan.bindings}
-    flat, unflatten = ravel_pytree((point, logs))
-    totals = {b.name: b.count(counts) for b in engine.weights}
-    fixed = {b.name: b.prior(state)[:2] for b in engine.weights if b.name not in plan.moving_priors}
-
-    def energy(flat: Array, given: object) -> Array:
-        point, logs = unflatten(flat)
-        means = jax.tree.map(jnp.exp, logs)
-        now = given._replace(mean=given.mean | means, log=given.log | logs)  # type: ignore[attr-defined]
-        total = block.log_density(point[None], now) + sum(
-            jnp.sum(totals[n] * logs[n]) for n in logs
-        )
-        return -total - sum(jnp.sum(a * logs[n] - b * means[n]) for n, (a, b) in fixed.items())
-
-    times = jax.jit(
-        lambda v, given: jax.jvp(lambda x: jax.grad(energy)(x, given), (flat,), (v,))[1]
-    )
-    variances = ravel_pytree((deviation**2, {name: 1 / state.spread[name] for name in logs}))[0]
-    scale, given = np.sqrt(np.asarray(variances)), jax.device_put(given)
-    hessian = LinearOperator(
-        (len(flat),) * 2, lambda v: scale * np.asarray(times(scale * v, given)), dtype=float
-    )
-    columns = np.zeros((len(small), len(flat)))
-    for column, index in zip(columns, small, strict=True):
-        unit = np.eye(1, len(flat), index)[0]
-        column[:] = scale * cg(hessian, scale * unit, rtol=1e-6, maxiter=300)[0]
-    covariance = (columns[:, small] + columns[:, small].T) / 2
-    # Away from a mode, as in a funnel, there is no such Gaussian and the factor stands as it is.
-    if len(small) and np.isfinite(columns).all() and np.linalg.eigvalsh(covariance)[0] > 0:
-        response = np.linalg.solve(np.linalg.cholesky(covariance), columns)
-        noise = rng.standard_normal((size, len(small)))
-        points[:, small] = point[small]
-        points += noise @ response[:, : block.size]
-        start = block.size
-        for name in sorted(logs):
-            own = response[:, start : start + logs[name].size]
-            shift = np.exp(noise @ own - (own**2).sum(axis=0) / 2)
-            draws[name] *= shift.reshape(draws[name].shape)
-            start += logs[name].size
-    for name, values in block.constrain(points).items():
-        draws[name][:] = values

@@ -2,24 +2,22 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 import xarray as xr
 
 from contim_ppl import alignment
-from contim_ppl.alignment import Family
-from contim_ppl.arrays import Array
+from contim_ppl.curves import SparseGP
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.derived import derived_variables, with_chains
 from contim_ppl.fit import Fit
 from contim_ppl.inference.draws import Draws, cells_of, per_draw, rate_of
 from contim_ppl.inference.engine import Engine
-from contim_ppl.inference.state import Wiring
+from contim_ppl.inference.families import NODE_PLATES, find_families
+from contim_ppl.inference.plan import Plan
 from contim_ppl.rate import Rate
 from contim_ppl.stream_fit import StreamFit
 
 MOST_RATES = 256
-_NODE_PLATES = {"node", "nodes", "sender", "receiver", "stream", "source", "target"}
 
 
 def build_fit(
@@ -81,7 +79,7 @@ def build_fit(
         rates=rates.draw(slice(None, None, -(-size // MOST_RATES))).continued(),
         mean_rate=mean_rate and mean_rate.continued(),
         families=families,
-        labels=labels and np.mean(labels, axis=0),
+        labels=np.mean(labels, axis=0) if labels else None,
         **details,
     )
 
@@ -89,70 +87,6 @@ def build_fit(
 def variable_name(site: str) -> str:
     """What a site is called in results. NetCDF forbids the slash that `handlers.scope` adds."""
     return site.replace("/", ".")
-
-
-def find_families(wiring: Wiring) -> tuple[Family, ...]:
-    """The groups of terms whose components the program treats alike."""
-    plan, specs = wiring.plan, wiring.specs
-    groups: list[tuple[set[int], dict[str, int]]] = []
-    for term, spec in enumerate(specs):
-        axes = {
-            name: axis
-            for name in plan.feeding([term])
-            if (axis := _component_axis(wiring, name, spec.components)) is not None
-        }
-        axes |= {plan.label_probs: -1} if spec.labelled and plan.label_probs else {}
-        linked = [
-            group
-            for group in groups
-            if group[1].keys() & axes
-            or (spec.labelled and any(specs[t].labelled for t in group[0]))
-        ]
-        groups = [group for group in groups if group not in linked]
-        terms = {term}.union(*(group[0] for group in linked))
-        groups.append(
-            (terms, {name: a for own in (axes, *(g[1] for g in linked)) for name, a in own.items()})
-        )
-    families = [Family(tuple(sorted(terms)), dict(sorted(axes.items()))) for terms, axes in groups]
-    return tuple(family for family in families if _is_symmetric(wiring, family))
-
-
-def _component_axis(wiring: Wiring, name: str, components: int) -> int | None:
-    """A site's last batch axis, or its last axis, if that is as long as the components are many."""
-    site, shape = wiring.plan.program.outline.sites[name], wiring.plan.shapes[name]
-    axis = -2 if hasattr(wiring.plan.program.outline.prior(name), "clock") else -1
-    plate = next((f.name for f in site["cond_indep_stack"] if f.dim == -1), None)
-    is_long_enough = len(shape) >= -axis and shape[axis] == components > 1
-    return axis if is_long_enough and plate not in _NODE_PLATES else None
-
-
-def _is_symmetric(wiring: Wiring, family: Family) -> bool:
-    """Whether nothing that the program fixes tells the family's components apart."""
-    plan, specs = wiring.plan, [wiring.specs[term] for term in family.terms]
-    if not family.axes or any(s.partners or (s.relation and s.relation.by_sender) for s in specs):
-        return False
-    if len({spec.components for spec in specs}) > 1:
-        return False
-
-    def is_even(array: Array, axis: int = -1) -> bool:
-        return np.ndim(array) < -axis or bool(np.allclose(np.ptp(array, axis), 0, atol=1e-300))
-
-    for (term, slot), rest in wiring.reading.rest.items():
-        if term in family.terms:
-            if not is_even(plan.specs[term].expand(slot, rest[0]), -2 if slot == "curve" else -1):
-                return False
-    for name, axis in family.axes.items():
-        constants = [leaf[0] for leaf in jax.tree.leaves(wiring.reading.priors.get(name))]
-        constants += jax.tree.leaves(wiring.curves[name].kernel) if name in plan.curves else []
-        if not (all(map(is_even, constants)) and is_even(wiring.typical.get(name, 0.0), axis)):
-            return False
-        for binding in plan.bindings.get(name, ()):
-            size, entries = np.prod(plan.shapes[name]), binding.entries
-            if (
-                (entries % binding.shape[-1] != np.arange(binding.shape[-1])) & (entries < size)
-            ).any():
-                return False
-    return not any(spec.labelled for spec in specs) or is_even(wiring.label_prior)
 
 
 def _sites(engine: Engine, draws: Draws, chains: int) -> xr.Dataset:
@@ -165,34 +99,35 @@ def _sites(engine: Engine, draws: Draws, chains: int) -> xr.Dataset:
             draws,
             {},
         )
-    events = plan.program.events
-    is_streams = isinstance(events, EventStreams)
-    nodes, variables, coords = events.streams if is_streams else events.nodes, {}, {}
+    events, variables = plan.program.events, {}
+    nodes = events.streams if isinstance(events, EventStreams) else events.nodes
     rules = {len(spec.partners): [str(rule) for rule in spec.partners] for spec in plan.specs}
+    coords: dict[str, Any] = {}
     for name, value in values.items():
-        site, shape = outline.sites.get(name) or outline.deterministic[name], value.shape[1:]
-        dims = [f"{variable_name(name)}_dim_{axis}" for axis in range(len(shape))]
-        if any(b.slot in ("sender", "receiver") for b in plan.bindings.get(name, ())):
-            dims[:1] = (
-                ["stream" if is_streams else "node"] if shape[:1] == (len(nodes),) else dims[:1]
-            )
-        if name in outline.sites and hasattr(outline.prior(name), "clock"):
-            dims[-1] = f"{variable_name(name)}_basis"
-        if name == plan.label_probs:
-            dims[-1] = (
-                f"{variable_name(name)}_label"
-                if "component" in coords and len(coords["component"]) != shape[-1]
-                else "component"
-            )
-        batch = len(shape) - (site["fn"].event_dim if name in outline.sites else 0)
-        for frame in site.get("cond_indep_stack", ()):
-            if batch + frame.dim >= 0 and shape[batch + frame.dim] == frame.size:
-                dims[batch + frame.dim] = variable_name(frame.name)
-        for dim, size in zip(dims, shape, strict=True):
-            if dim.rpartition(".")[2] in _NODE_PLATES and size == len(nodes):
+        dims = _dimensions(plan, name, value.shape[1:], len(nodes))
+        for dim, size in zip(dims, value.shape[1:], strict=True):
+            if dim.rpartition(".")[2] in NODE_PLATES and size == len(nodes):
                 coords[dim] = nodes
             elif dim == "rule" and size in rules:
                 coords[dim] = rules[size]
-            coords.setdefault(dim, np.arange(size))
         variables[variable_name(name)] = tuple(dims), value
     return with_chains(variables, coords, chains)
+
+
+def _dimensions(plan: Plan, name: str, shape: tuple[int, ...], num_nodes: int) -> list[str]:
+    """Names for a site's axes: its plates' where it has them, else by what the axis is for."""
+    outline, own = plan.program.outline, variable_name(name)
+    site = outline.sites.get(name) or outline.deterministic[name]
+    dims = [f"{own}_dim_{axis}" for axis in range(len(shape))]
+    slots = {binding.slot for binding in plan.bindings.get(name, ())}
+    if slots & {"sender", "receiver"} and shape[:1] == (num_nodes,):
+        dims[0] = "stream" if isinstance(plan.program.events, EventStreams) else "node"
+    if name == plan.label_probs:
+        dims[-1] = "label"
+    if name in outline.sites and isinstance(outline.prior(name), SparseGP):
+        dims[-1] = f"{own}_basis"
+    batch = len(shape) - (site["fn"].event_dim if name in outline.sites else 0)
+    for frame in site.get("cond_indep_stack", ()):
+        if batch + frame.dim >= 0 and shape[batch + frame.dim] == frame.size:
+            dims[batch + frame.dim] = variable_name(frame.name)
+    return dims

@@ -25,7 +25,7 @@ _TRAJECTORIES, _LEAPFROGS, _WALKS = 2, 7, 4
 
 
 class CellData(NamedTuple):
-    """Counts and exposures, and the posterior shape and prior rate of a scale that multiplies them."""
+    """Counts and exposures, and the posterior shape and prior rate of their common scale."""
 
     count: Array
     exposure: Array
@@ -106,13 +106,12 @@ def _move(
         log_height = jax.nn.log_sigmoid(level + weights @ features.T)
         return data.log_likelihood(log_height, jnp.exp(log_height))
 
-    def factor_at(scales: Array) -> Array:
-        precision = identity + scales[..., :, None] * scales[..., None, :] * gram
-        return jax.lax.linalg.cholesky(precision, symmetrize_input=False)
+    def precision_at(scales: Array) -> Array:
+        return identity + scales[..., :, None] * scales[..., None, :] * gram
 
     scales = kernel.scales()
-    factor = factor_at(scales)
-    root = solve_triangular(factor, jnp.broadcast_to(identity, factor.shape), lower=True)
+    factor = _each(_cholesky, precision_at(scales))
+    root = _each(lambda lower: solve_triangular(lower, identity, lower=True), factor)
 
     def log_density(z: Array) -> Array:
         return log_likelihood(scales * z) - (z**2).sum(axis=-1) / 2
@@ -122,18 +121,17 @@ def _move(
         return [coefficients], [leapt]
 
     surrogate = _times(gram, scales * coefficients)
-    surrogate += _times(jax.lax.linalg.cholesky(gram, symmetrize_input=False), surrogate_noise)
+    surrogate += _times(_each(_cholesky, gram), surrogate_noise)
     residual = _times(factor.mT, coefficients) - _times(root, scales * surrogate)
 
     def carried(logs: list[Array]) -> tuple[Array, Array]:
         """The evidence at these values of the kernel's sites, and the coefficients there."""
         given = dict(zip(places, map(jnp.exp, logs), strict=True))
-        scales = structure.unflatten([given.get(i, x) for i, x in enumerate(leaves)]).scales()
-        factor = factor_at(scales)
-        centre = solve_triangular(factor, (scales * surrogate)[..., None], lower=True)
-        z = solve_triangular(factor, centre + residual[..., None], lower=True, trans=1)[..., 0]
-        evidence = centre[..., 0] ** 2 / 2 - jnp.log(jnp.diagonal(factor, axis1=-2, axis2=-1))
-        return evidence.sum(axis=-1) + log_likelihood(scales * z), z
+        scales = jax.tree.unflatten(
+            structure, [given.get(i, x) for i, x in enumerate(leaves)]
+        ).scales()
+        evidence, z = _each(_carry, precision_at(scales), scales * surrogate, residual)
+        return evidence + log_likelihood(scales * z), z
 
     def walk(carry: tuple[Any, ...], noise: tuple[list[Array], ...]) -> tuple[tuple, list[Array]]:
         logs, here, z = carry
@@ -177,6 +175,28 @@ def _hamiltonian(
 
     end, acceptance = jax.lax.scan(trajectory, start, noise)
     return end, acceptance.mean(axis=0)
+
+
+def _carry(precision: Array, shift: Array, residual: Array) -> tuple[Array, Array]:
+    """One curve's log evidence from the surrogate, and its coefficients at a given residual."""
+    factor = _cholesky(precision)
+    centre = solve_triangular(factor, shift, lower=True)
+    evidence = jnp.sum(centre**2 / 2 - jnp.log(jnp.diagonal(factor)))
+    return evidence, solve_triangular(factor, centre + residual, lower=True, trans=1)
+
+
+def _cholesky(matrix: Array) -> Array:
+    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+def _each(function: Any, matrix: Array, *vectors: Array) -> Any:
+    """Apply a function of one matrix to each curve's in turn.
+
+    JAX's batched LAPACK calls wait for its own thread pool, which deadlocks when chains fill it.
+    """
+    if matrix.ndim == 2:
+        return function(matrix, *vectors)
+    return jax.lax.map(lambda arrays: _each(function, *arrays), (matrix, *vectors))
 
 
 def _times(matrix: Array, vector: Array) -> Array:

@@ -42,7 +42,7 @@ class Wiring:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.specs, process = plan, plan.specs, plan.program.outline.process
-        self.rhythm_clock = process.rhythm and process.rhythm.clock
+        self.rhythm_clock = process.rhythm_clock
         self.ones = {name: np.ones(plan.shapes[name]) for name in plan.bindings}
         self.bound: dict[Place, list[Binding]] = {}
         for binding in (binding for own in plan.bindings.values() for binding in own):

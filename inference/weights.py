@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.special import digamma, gammaln
@@ -12,6 +12,7 @@ from contim_ppl.inference.hypers import Hyper
 from contim_ppl.inference.plan import Binding, Plan
 from contim_ppl.inference.state import State
 from contim_ppl.likelihood.pairs import Among, Linear
+from contim_ppl.relations import End
 from contim_ppl.terms import Factors
 
 SMALLEST = 1e-100  # keeps products of weights clear of underflow
@@ -144,8 +145,8 @@ class Exposure:
         """The exposure, with the site at this value or as it is."""
         state, now, pulls = self._state, dict(self._factors), []
         if value is not None:
-            for binding, slot in zip(self._bindings, self._slots(value), strict=True):
-                now[binding.term] = now[binding.term]._replace(**{binding.slot: slot})
+            for binding, factor in zip(self._bindings, self._slots(value), strict=True):
+                now[binding.term] = now[binding.term]._replace(**{binding.slot: factor})
         for _, term, slot, *_ in self._bindings:
             if slot == "scale":
                 pulls.append(product(state.cells(term), now[term].curve).sum(axis=1))
@@ -155,12 +156,10 @@ class Exposure:
 
     def ordered(self, among: Among) -> Linear:
         """The exposure of coupled bindings to lower or higher nodes, given the site's value."""
-        pulls = [
-            self._state.exposures[term].pairs.ordered_pull(
-                end, self._factors[term], self._loads[term], among
-            )  # type: ignore[arg-type]
-            for _, term, end, *_ in self._bindings
-        ]
+        pulls = []
+        for _, term, slot, *_ in self._bindings:
+            pairs, end = self._state.exposures[term].pairs, cast(End, slot)
+            pulls.append(pairs.ordered_pull(end, self._factors[term], self._loads[term], among))
 
         def exposure(value: np.ndarray) -> np.ndarray:
             slots = self._slots(value)  # each term's sender, and then its receiver

@@ -15,7 +15,7 @@ from contim_ppl.arrays import Array
 from contim_ppl.augmentation.distributions import MarkedPoisson, PolyaGamma
 from contim_ppl.curves import SigmoidCurve
 from contim_ppl.likelihood.event_pass import heights
-from contim_ppl.process import EdgeProcess, _window
+from contim_ppl.process import EdgeProcess, window_of
 from contim_ppl.rate import Rate
 
 
@@ -65,10 +65,10 @@ class _Augmentation:
     """A process on its events, with each sigmoid curve set apart from the rate before thinning."""
 
     def __init__(self, process: EdgeProcess, value: Any) -> None:
-        rate, self.events = jax.tree.map(jnp.asarray, process.rate), process._as_edges(value)
+        rate, self.events = jax.tree.map(jnp.asarray, process.rate), process.as_edges(value)
         if rate.rhythm is not None and rate.rhythm.dtype != np.float64:
             process.log_prob(value)  # refuses, and says why
-        self.window = _window(self.events, rate.specs, rate.rhythm_clock)
+        self.window = window_of(self.events, rate.specs, rate.rhythm_clock)
         self.latents = {
             number: term.spec.expand("curve", term.slots.curve.latent)
             for number, term in enumerate(process.terms)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl.arrays import product, take
-from contim_ppl.inspection.rows import Scored, one_thread
+from contim_ppl.arrays import numerics, product, take
+from contim_ppl.inspection.rows import Scored
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.parents import LabelledParents
 from contim_ppl.likelihood.tables import Tables, TermLayout
@@ -42,7 +42,7 @@ class _Offer(NamedTuple):
 def find_causes(scored: Scored, with_parents: bool = True) -> Causes:
     """The causes of the scored events, averaged over the members."""
     finder = _Finder(scored)
-    with one_thread():
+    with numerics():
         rates, parents, added = zip(*finder.chunks(with_parents), strict=True)
     by_term = [np.concatenate(parts) for parts in zip(*rates, strict=True)]
     if (reply := finder.labelled) is not None:

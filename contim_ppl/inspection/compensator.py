@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl.inspection.rows import Scored, one_thread
+from contim_ppl.arrays import numerics
+from contim_ppl.inspection.rows import Scored
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.exposure import Exposures
 from contim_ppl.likelihood.overlap import Recording
@@ -39,10 +40,10 @@ class Compensator:
         self._exposures = Exposures(scored.specs, scored.risk, rhythm_clock)
         self._recording = Recording.of(scored.risk, rhythm_clock)
         self._share = 1.0 if scored.events.directed else 0.5
-        self._pairs, self._runs = self._exposures._pairs, list[_Run]()
+        self._pairs, self._runs = self._exposures.pairs, list[_Run]()
         for term, spec in enumerate(scored.specs):
             if spec.relation:
-                self._add(term, self._exposures._overlaps[self._exposures._names[term]])
+                self._add(term, self._exposures.overlap(term))
 
     def at(self, t: np.ndarray, members: Sequence[Rate]) -> Totals:
         """The totals at sorted times, for the mean of some members that share a rhythm."""
@@ -80,7 +81,7 @@ class Compensator:
     def _loads(self, terms: list[int], members: Sequence[Rate]) -> np.ndarray:
         """The rate that one trigger of each row adds in each cell, shape (cells, rows)."""
         total: Any = 0.0
-        with one_thread():
+        with numerics():
             for member, term in itertools.product(members, terms):
                 factors = member.factors[term]
                 if term == member.labelled_reply:

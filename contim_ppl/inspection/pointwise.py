@@ -6,10 +6,11 @@ import jax
 import numpy as np
 import xarray as xr
 
+from contim_ppl.arrays import numerics
 from contim_ppl.arviz_compat import to_arviz
 from contim_ppl.derived import with_chains
 from contim_ppl.inspection.compensator import Compensator
-from contim_ppl.inspection.rows import Scored, check_count, one_thread
+from contim_ppl.inspection.rows import Scored, check_count
 from contim_ppl.likelihood.event_pass import EventPass, heights
 from contim_ppl.likelihood.parents import LabelledParents
 from contim_ppl.posterior import Posterior
@@ -35,7 +36,7 @@ def pointwise_log_likelihood(fit: Posterior, num_blocks: int) -> Any:
         parents = LabelledParents(scored.specs[reply], events, points)
         label_counts = parents.label_counts(scored.prediction.labels)
     logs, integrals = np.empty((2, fit.num_rates, len(ends)))
-    with jax.enable_x64(True), one_thread():
+    with numerics():
         specs = fit.rates.unlabelled(scored.specs)
         event_pass = EventPass(specs, scored.risk, points, jax.local_devices()[:1])
         for index in range(fit.num_rates):

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.posterior import Posterior
@@ -106,11 +105,6 @@ def component_names(fit: Posterior, spec: TermSpec) -> list[Any]:
     """What a term's components are called: numbers, partner rules, or exciting streams."""
     variable = fit.derived[f"{curve_name(spec)}_by_component"]
     return variable[variable.dims[2]].to_numpy().tolist()
-
-
-def one_thread() -> threadpool_limits:
-    """One BLAS thread for a while: on these thin matrices, more would only spin."""
-    return threadpool_limits(1, user_api="blas")
 
 
 def own_rng(seed: int) -> np.random.Generator:

@@ -17,7 +17,8 @@ from contim_ppl.relations import Edges
 from contim_ppl.risk import RiskSet
 from contim_ppl.terms import Factors, Slots, TermSpec
 
-CHUNK = 2048  # events at a time, so that a chunk's work stays in the cache
+# Events at a time: few enough for a CPU's cache, or enough to keep an accelerator busy.
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 2048, 262_144
 _AXIS = "events"
 
 
@@ -49,7 +50,9 @@ class EventPass:
         self._mesh = Mesh(np.array(devices), (_AXIS,)) if len(devices) > 1 else None
         self._share = -(-self.size // max(len(devices), 1))
         rows = max(bucket(self._share), 64)
-        self._chunk = min(rows, CHUNK)
+        self._chunk = min(
+            rows, _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
+        )
         self._rows = -(-rows // self._chunk) * self._chunk
         tables = Tables(specs, risk)
         self.layout = tables.layout

@@ -56,12 +56,16 @@ class Exposures:
         self._overlaps: dict[Hashable, LagOverlap | TimeOverlap] = {}
         self._keys: dict[Hashable, np.ndarray] = {}
         rows = [self._rows(spec) for spec in specs]
-        self._names, self._pairs = [row[0] for row in rows], [row[1] for row in rows]
+        self._names, self.pairs = [row[0] for row in rows], [row[1] for row in rows]
+
+    def overlap(self, term: int) -> LagOverlap | TimeOverlap:
+        """The overlap of a term's rows."""
+        return self._overlaps[self._names[term]]
 
     def under(self, rhythm: Array = None) -> list[TermExposure]:
         """Each term's exposure under a rhythm."""
         times = {name: overlap.at(rhythm) for name, overlap in self._overlaps.items()}
-        terms = zip(self.specs, self._pairs, self._names, strict=True)
+        terms = zip(self.specs, self.pairs, self._names, strict=True)
         return [TermExposure(spec, pairs, times[name], self._share) for spec, pairs, name in terms]
 
     def of_rhythm(

@@ -31,9 +31,9 @@ class Recording(NamedTuple):
     @classmethod
     def of(cls, risk: RiskSet, rhythm_clock: Clock | None) -> "Recording":
         """The recording of a window."""
-        events = risk.events
+        events, (starts, ends) = risk.events, risk.periods.T
         if rhythm_clock is None:
-            return cls(*risk.periods.T)
+            return cls(starts, ends)
         width = rhythm_clock.step(events.timeline)
         if (events.t_end - events.t_start) / width > _MOST_RHYTHM_STEPS:
             raise ValueError(
@@ -42,7 +42,7 @@ class Recording(NamedTuple):
             )
         breaks = rhythm_clock.breaks(events.t_start, events.t_end, events.timeline)
         cell = rhythm_clock.cell_at(breaks + width / 2, events.timeline)
-        return cls(*risk.periods.T, breaks[0], width, padded(cell, bucket(len(cell))))
+        return cls(starts, ends, breaks[0], width, padded(cell, bucket(len(cell))))
 
     def elapsed(self, t: Array, rhythm: Array) -> Array:
         """Recorded time up to t, weighted by the rhythm, give or take a constant."""
@@ -108,8 +108,8 @@ class LagOverlap:
         """The overlap under a rhythm, or with None under none."""
         table = self.recording.table(rhythm)
         if isinstance(table, jax.Array):
-            cells = jnp.diff(_at_edges(table, self.recording, self.edges, self.spans))
-            return Grouping(self.row, self.num_rows).sum(cells)
+            elapsed = _at_edges(table, self.recording, self.edges, self.spans)
+            return Grouping(self.row, self.num_rows).sum(jnp.diff(elapsed))
         overlap = np.zeros((self.num_rows, len(self.edges) - 1))
         # With no rhythm NumPy is quick enough, and there is nothing to compile.
         run = _at_edges if rhythm is None else _at_edges_compiled

@@ -9,7 +9,7 @@ and counts only each node's lower or higher partners.
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from scipy import sparse
@@ -30,7 +30,7 @@ class ListedPairs:
 
     def __init__(self, spec: TermSpec, num_nodes: int, ends: dict[End, np.ndarray]) -> None:
         self._spec, self._num_nodes, self._ends = spec, num_nodes, ends
-        self._index: dict[str, np.ndarray] = {**ends}
+        self._index: dict[str, np.ndarray] = {str(end): nodes for end, nodes in ends.items()}
         self._sizes = dict.fromkeys(self._index, num_nodes)
         if spec.groups:
             group = np.array(spec.groups)
@@ -65,7 +65,7 @@ class ListedPairs:
 
     @cached_property
     def _halves(self) -> list[tuple[np.ndarray, dict[End, np.ndarray]]]:
-        """The rows whose sender is the lower node, then the others, and their ends' flat entries."""
+        """The rows whose sender is the lower node, then the rest, and their ends' flat entries."""
         falling, size = self._ends["sender"] > self._ends["receiver"], self._spec.components
         components = np.arange(size, dtype=np.int32)
         return [
@@ -102,7 +102,7 @@ class OpenPairs:
         return xp.maximum(weights.reshape(-1, own.shape[1]), 0)
 
     def pull(self, slot: str, factors: Factors, load: np.ndarray) -> Array:
-        end = (self._keyed or "sender") if slot == "pair" else OTHER[OTHER[slot]]
+        end = (self._keyed or "sender") if slot == "pair" else cast(End, slot)
         own, other, matrix = self._oriented(factors, end)
         # Shape (nodes, epochs, K) if keyed, else (1, epochs, K).
         load = load.reshape(-1, self._epochs, own.shape[1])

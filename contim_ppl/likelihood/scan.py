@@ -162,7 +162,9 @@ def _expected_cells(
 ) -> tuple[Array, ...]:
     result = list(so_far)
     for index, (term, part) in enumerate(zip(layout, component_slices(layout), strict=True)):
-        for way in ways if term.lag_counts is not None else []:
+        if term.lag_counts is None:
+            continue
+        for way in ways:
             weight = way.weight[:, part] * inverse
             counts = way.columns[term.lag_counts].astype(weight.dtype)
             summed = weight.T @ counts if counts.ndim == 2 else (weight[..., None] * counts).sum(0)

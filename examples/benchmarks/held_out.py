@@ -1,4 +1,4 @@
-"""Held-out log-likelihood per event of every model at its defaults, and of `relational` less parts."""
+"""Held-out log-likelihood per event of every model, and of `relational` less some parts."""
 
 from functools import partial
 

@@ -12,7 +12,8 @@ import numpy as np
 from protocol import load, print_table, timed
 
 import contim_ppl as cp
-from contim_ppl.inference.engine import Engine, numerics
+from contim_ppl.arrays import numerics
+from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.start import start
 
 CASES = [

@@ -10,9 +10,10 @@ from fresh import fresh, one_core
 from protocol import print_table, timed
 
 import contim_ppl as cp
+from contim_ppl.arrays import numerics
 from contim_ppl.inference.ascent import ascend
 from contim_ppl.inference.chain import Chain
-from contim_ppl.inference.engine import Engine, numerics
+from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.start import start
 
 # The authors' code on College's training set with K=5. These were measured separately, on the same

@@ -28,7 +28,7 @@ def fit_of(process, events, num_draws=1, spread=0.3):
     if rates.label_probs is not None:
         probs = rates.label_probs / rates.label_probs.sum(axis=1, keepdims=True)
         rates = dataclasses.replace(rates, label_probs=probs)
-    risk = RiskSet(process._as_edges(events))
+    risk = RiskSet(process.as_edges(events))
     plain = Exposures(rates.specs, risk).under(None)
 
     def cells(term, draw):
