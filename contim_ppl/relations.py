@@ -30,7 +30,8 @@ class Relation:
 
     def __post_init__(self) -> None:
         keys = [(), ("sender",), ("receiver",), ("sender", "receiver")]
-        if self.trigger not in keys or len(set(self.target)) != len(self.trigger):
+        ends = set(self.target).intersection(keys[-1])
+        if self.trigger not in keys or not len(ends) == len(self.target) == len(self.trigger):
             raise ValueError(
                 f"Relation {self.name!r} needs a trigger out of {keys}, and as many target ends."
             )

@@ -35,10 +35,13 @@ def mixing_problem(fit: Fit, sites: list[str]) -> str | None:
         min(sizes, key=sizes.__getitem__, default=None),
     )
     if worst and r_hats[worst] > WORST_R_HAT:
+        advice = (
+            " If they still disagree, they have found different components: lower components=, "
+            "or read the chains as separate explanations."
+        )
         return (
             f"The chains disagree on {worst} (R-hat {r_hats[worst]:.2f}). Run them on with "
-            "gibbs(..., resume=fit). If they still disagree, they have found different components: "
-            "lower components=, or read the chains as separate explanations."
+            f"gibbs(..., resume=fit).{advice if fit.families else ''}"
         )
     if scarcest and sizes[scarcest] < FEWEST_EFFECTIVE:
         return (

@@ -78,6 +78,7 @@ def gibbs(
                 Chain(engine, rng, num_warmup, values, ridge_moves)
                 for rng, values in zip(rngs, starts, strict=True)
             ]
+            bar.reset()  # the starts are no guide to the time left
             _run(chains, sweeps, record, bar)
         fit = record.fit(reorder=not resume)
     fit = _joined(resume, fit, room) if resume else fit

@@ -1,6 +1,6 @@
 """`gibbs` beside NumPyro's NUTS, and `vi` beside its SVI, on the same program `np_hp`.
 
-Name the parts to run: nuts, components, svi. All of them take about half an hour on one core.
+Name the parts to run: nuts, components, svi. All of them take about a quarter of an hour on one core.
 """
 
 import sys
@@ -16,6 +16,7 @@ import protocol
 from fresh import one_core
 from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO, init_to_value
 from numpyro.infer.autoguide import AutoNormal
+from numpyro.infer.svi import SVIRunResult
 from protocol import print_table, timed
 
 import contim_ppl as cp
@@ -41,7 +42,7 @@ def nuts():
     # NUTS is given a draw of the posterior to start from, free of charge.
     start = {name: np.asarray(draws[0, -1], float) for name, draws in post.sites.items()}
     kernel = NUTS(model, init_strategy=init_to_value(values=start))
-    mcmc = MCMC(kernel, num_warmup=100, num_samples=100, progress_bar=False)
+    mcmc = MCMC(kernel, num_warmup=60, num_samples=40, progress_bar=False)
 
     def run():
         mcmc.run(jax.random.PRNGKey(0), train)
@@ -49,7 +50,7 @@ def nuts():
 
     draws, seconds = timed(run)
     halves = {name: np.reshape(own, (2, -1, *own.shape[1:])) for name, own in draws.items()}
-    rows.append(diagnostics("NUTS, 100 + 100 draws", az.convert_to_dataset(halves), seconds))
+    rows.append(diagnostics("NUTS, 60 + 40 draws", az.convert_to_dataset(halves), seconds))
     print_table(rows)
 
 
@@ -60,7 +61,7 @@ def components():
     print_table([*rows, diagnostics("all sites", post.sites, seconds)])
 
 
-def svi(rates=(0.01, 0.03, 0.1), steps=2000, stride=200):
+def svi(rates=(0.03, 0.1), steps=1500, stride=300):
     """SVI is scored on the test events as it goes, and only its best moment counts."""
     train, test = protocol.load("email")
     model, rows = cp.models.np_hp, []
@@ -76,7 +77,8 @@ def svi(rates=(0.01, 0.03, 0.1), steps=2000, stride=200):
             for _ in range(stride):
                 state = update(state)
             spent += jax.block_until_ready(state) and time.process_time() - began
-            fitted = cp.to_fit(guide, model, train, params=runner.get_params(state), num_samples=64)
+            result = SVIRunResult(runner.get_params(state), state, np.zeros(stride))
+            fitted = cp.to_fit(runner, result, train, num_samples=64)
             trace.append((fitted.log_likelihood(test), spent))
         results[f"SVI, Adam {rate}"] = max(trace)
     for name, (score, spent) in results.items():

@@ -6,7 +6,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from known_fits import FALLING, fit_of, known
+from known_rates import FALLING, fit_of, known
 
 import contim_ppl as cp
 

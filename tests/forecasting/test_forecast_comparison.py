@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from known_fits import FALLING, fit_of, known, pair_counts
+from known_rates import FALLING, fit_of, known, pair_counts
 from scipy import stats
 
 import contim_ppl as cp
