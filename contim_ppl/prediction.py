@@ -127,8 +127,8 @@ def with_new_nodes(rate: Rate, risk: RiskSet) -> Rate:
     for term, spec in enumerate(rate.specs):
         if 0 < len(spec.groups) < size:
             raise ValueError(
-                f"Node {risk.events.nodes[len(spec.groups)]} is new, so term {spec.name!r} knows no "
-                "group for it. List it in nodes= of the training events, and fit again."
+                f"Node {risk.events.nodes[len(spec.groups)]} is new, so term {spec.name!r} knows "
+                "no group for it. List it in nodes= of the training events, and fit again."
             )
         for end, able in risk.able.items():
             weights = getattr(factors[term], end)

@@ -144,7 +144,7 @@ def _resolution_notes(
     notes, facts = [], fit.events.summary()
     if facts["ties"]:
         notes.append(
-            f"Timestamps are {timeline.describe(facts['resolution'])} apart, so shorter lags "
+            f"Times are recorded to {timeline.describe(facts['resolution'])}, so shorter lags "
             f"cannot be resolved. {counted(facts['ties'], 'event')} "
             f"({facts['ties'] / facts['events']:.1%}) had the time of the event before, and events "
             "with equal times never excite each other."

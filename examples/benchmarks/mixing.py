@@ -1,6 +1,6 @@
 """`gibbs` beside NumPyro's NUTS, and `vi` beside its SVI, on the same program `np_hp`.
 
-Name the parts to run: nuts, components, svi. All of them take about a quarter of an hour on one core.
+Name the parts to run: nuts, components, svi. Together they take about half an hour.
 """
 
 import sys

@@ -38,7 +38,7 @@ def test_summary_says_what_coarse_timestamps_hide(two_teams):
     lags = cp.clocks.log_lag(daily)
     reply = cp.excitation(cp.relations.REPLY, 0.4, cp.exponential_curve(lags, 1.0))
     text = repr(fit_of(cp.EdgeProcess(daily, [cp.background(), reply]), daily).summary())
-    assert "Timestamps are 1 day apart, so shorter lags cannot be resolved" in text
+    assert "Times are recorded to 1 day, so shorter lags cannot be resolved" in text
     assert "first lag cell, under 1.5 days" in text
 
 
