@@ -22,6 +22,7 @@ from contim_ppl.terms import Factors
 _HYPER_PERIOD = 3  # sweeps between updates of the hyperparameters under `vi`
 # An update of the rhythm costs a few passes. Under `vi` it has all but settled after the first few.
 _RHYTHM_PERIOD, _SETTLED_RHYTHM_PERIOD = 3, 12
+_RIDGE_ROUNDS = 2  # each has fresh surrogate data, which is what frees the kernels' sites
 _FEWEST_TO_SHARD = 4096  # events per device
 
 
@@ -143,7 +144,7 @@ class Engine:
                 continue
             data = self.rhythm_data(state) if curve is self.rhythm else curve.data(state, counts)
             curve.draw(state, *data, rng, with_hypers=not ridge_moves)
-            if ridge_moves:
+            for _ in range(_RIDGE_ROUNDS if ridge_moves else 0):
                 curve.move(state, *data, rng)
             if curve.scale:
                 curve.scale.draw(state, counts, rng)

@@ -58,20 +58,40 @@ def variational_draws(
         draws[curve.name][:] = weights / curve.scales(state, **widened)
     rates = rate_of(engine.wiring, draws, size)
     cells = cells_of(engine, rates, state.labels)
-    for block, term in scales:
-        # Counts pin down a component's size, whatever the weights' draws and the curve's level say.
-        # Size is a mean of logs here, so that an uncertain cell can rise without sinking the rest.
-        own = rates.factors[term]
-        mass = product(state.cells(term), state.factors(term).curve) + 1e-300
-        growth = np.log(product(cells[term], own.curve) + 1e-300) - np.log(mass)
-        actual = own.scale * np.exp((mass * growth).sum(axis=2) / mass.sum(axis=1))
-        ratio = (
-            state.factors(term).scale
-            * _gamma_like(changes[block.name], block.prior(state)[0])
-            / actual
-        )
-        draws[block.name] *= ratio.reshape(size, *block.shape)
+    if scales:
+        _resize(state, scales, changes, rates.factors, cells, draws)
     return draws, cells
+
+
+def _resize(
+    state: State,
+    scales: list[_Scale],
+    changes: Draws,
+    factors: tuple[Factors, ...],
+    cells: list[np.ndarray],
+    draws: Draws,
+) -> None:
+    """Draw the scales so that sizes vary as the Gaussian says, whatever else was drawn.
+
+    A component's size is a mean of logs, so that an uncertain cell can rise without sinking the
+    rest. The expected events of all components together are then held as the counts hold them.
+    """
+    total, drawn_total, change = 0.0, 0.0, 0.0
+    for block, term in scales:
+        centre, expected = state.factors(term), state.expected(term)
+        mass = product(state.cells(term), centre.curve) + 1e-300
+        drawn = product(cells[term], factors[term].curve) + 1e-300
+        growth = (mass * (np.log(drawn) - np.log(mass))).sum(axis=2) / mass.sum(axis=1)
+        size = _gamma_like(changes[block.name], block.prior(state)[0])
+        scale = centre.scale * size * np.exp(-growth)
+        draws[block.name][:] *= (scale / factors[term].scale).reshape(-1, *block.shape)
+        total += expected.sum()
+        drawn_total += (scale * drawn.sum(axis=2)).sum(axis=1)
+        change += changes[block.name] @ expected
+    if total > 1:
+        ratio = total * _gamma_like(np.divide(change, total), 1.0) / drawn_total
+        for block, _ in scales:
+            draws[block.name] *= ratio.reshape(-1, *(1,) * len(block.shape))
 
 
 def _widened(values: np.ndarray, curve: CurveBlock) -> np.ndarray:

@@ -21,7 +21,7 @@ from contim_ppl.curves import SigmoidCurve
 from contim_ppl.inference.hypers import log_prior
 from contim_ppl.kernels import Kernel
 
-_TRAJECTORIES, _LEAPFROGS, _WALKS = 2, 7, 4
+_TRAJECTORIES, _LEAPFROGS, _WALKS = 1, 7, 3
 
 
 class CellData(NamedTuple):
