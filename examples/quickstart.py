@@ -17,15 +17,15 @@ REPLY_RATIO, MEDIAN_LAG_HOURS = 0.4, 2.0
 
 def simulated_network() -> cp.EdgeEvents:
     """Two teams over 60 days, one busy early and one late."""
-    window = cp.EdgeEvents.empty(30, "2024-01-01", "2024-03-01")
+    window = cp.EdgeEvents.empty(80, "2024-01-01", "2024-03-01")
     calendar, lags = cp.clocks.calendar(window), cp.clocks.log_lag(window)
-    teams = np.repeat(np.eye(2), 15, axis=0) + 0.05
-    weights = teams * np.random.default_rng(0).gamma(4, 1 / 4, (30, 1))
+    teams = np.repeat(np.eye(2), 40, axis=0) + 0.05
+    weights = teams * np.random.default_rng(0).gamma(4, 1 / 4, (80, 1))
     busy = 0.3 + 0.7 * np.exp(-(((calendar.centres - np.array([[10], [30]])) / 8) ** 2))
-    answered = lags.edges / (lags.edges + MEDIAN_LAG_HOURS / 24)  # heavy-tailed, like real replies
+    answered = 1 - 0.5 ** (lags.edges / (MEDIAN_LAG_HOURS / 24))
     kernel = cp.Curve(lags, lags.size * np.diff(answered))
     terms = [
-        cp.background(0.15, cp.Curve(calendar, busy), sender=weights, receiver=weights),
+        cp.background(0.02, cp.Curve(calendar, busy), sender=weights, receiver=weights),
         cp.excitation(cp.relations.REPLY, REPLY_RATIO, kernel),
     ]
     return cp.EdgeProcess(window, terms).simulate(seed=0)
@@ -54,7 +54,7 @@ def main() -> None:
     options = {"components": arguments.components, "progress_bar": sys.stderr.isatty()}
     fits = {
         "vi": cp.vi(model, train, **options),
-        "gibbs": cp.gibbs(model, train, num_chains=2, num_warmup=200, num_samples=600, **options),
+        "gibbs": cp.gibbs(model, train, num_chains=2, num_warmup=150, num_samples=900, **options),
     }
     for fit in fits.values():
         print(f"\n{fit.summary()}")

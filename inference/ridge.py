@@ -21,7 +21,7 @@ from contim_ppl.curves import SigmoidCurve
 from contim_ppl.inference.hypers import log_prior
 from contim_ppl.kernels import Kernel
 
-_TRAJECTORIES, _LEAPFROGS, _WALKS = 1, 7, 3
+_TRAJECTORIES, _LEAPFROGS, _WALKS = 2, 10, 3
 
 
 class CellData(NamedTuple):
@@ -64,7 +64,7 @@ def move(
     shape, (leap, *walks) = curve.coefficients.shape, steps
     noise = {
         "momentum": rng.standard_normal((_TRAJECTORIES, *shape)),
-        "step": leap * rng.uniform(0.5, 1.5, (_TRAJECTORIES, *shape[:-1])),
+        "step": leap * rng.uniform(0.2, 1.6, (_TRAJECTORIES, *shape[:-1])),
         "slack": rng.standard_exponential((_TRAJECTORIES, *shape[:-1])),
     }
     jumps = [step * rng.standard_normal((_WALKS, *step.shape)) for step in walks]
