@@ -8,6 +8,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from contim_ppl.arguments import check_counts
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.data.timeline import Timeline
@@ -167,6 +168,5 @@ def _longest_lag(events: Events, max_lag: Any, default: float) -> float:
 
 
 def _checked(cells: int) -> int:
-    if not isinstance(cells, int | np.integer) or cells < 1:
-        raise ValueError(f"cells={cells!r} must be a whole number, at least 1.")
+    check_counts(cells=cells)
     return cells

@@ -8,6 +8,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from contim_ppl import clocks
+from contim_ppl.arguments import check_counts
 from contim_ppl.arrays import Array, sigmoid
 from contim_ppl.cumulants.bandwidth import choose_bandwidth
 from contim_ppl.cumulants.record import Record
@@ -53,8 +54,7 @@ def covariance_range(streams: EventStreams) -> float | None:
 
 def component_plate(components: int, name: str = "component") -> numpyro.plate:
     """The plate of the components, on the last axis."""
-    if not isinstance(components, int | np.integer) or components < 1:
-        raise ValueError(f"components={components!r} must be a whole number, at least 1.")
+    check_counts(components=components)
     return numpyro.plate(name, int(components), dim=-1)
 
 

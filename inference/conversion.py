@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from numpyro.infer import MCMC, SVI, Predictive
 
+from contim_ppl.arguments import check_counts
 from contim_ppl.arrays import numerics
 from contim_ppl.fit import ConvergenceWarning, Fit
 from contim_ppl.inference.diagnostics import mixing_problem
 from contim_ppl.inference.draws import stored_types
 from contim_ppl.inference.engine import Engine
-from contim_ppl.inference.limits import check_counts
 from contim_ppl.inference.mcmc import PolyaGammaGibbs, as_program
 from contim_ppl.inference.results import build_fit, variable_name
 

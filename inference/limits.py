@@ -1,6 +1,5 @@
 """Refuses, before the work starts, a fit that cannot be done."""
 
-import numpy as np
 import psutil
 
 from contim_ppl.inference.program import Program
@@ -33,10 +32,3 @@ def check_size(program: Program) -> None:
             f"This fit needs about {needed / 1e9:,.1f} GB of the machine's {available / 1e9:.1f}. "
             "Lower components, fit a shorter window, or use fewer relations or lag cells."
         )
-
-
-def check_counts(least: int = 1, **counts: int) -> None:
-    """Raise ValueError unless each is a whole number of at least `least`."""
-    for name, count in counts.items():
-        if not isinstance(count, int | np.integer) or count < least:
-            raise ValueError(f"{name}={count!r} must be a whole number, at least {least}.")

@@ -13,13 +13,13 @@ import numpy as np
 import xarray as xr
 from tqdm.auto import tqdm
 
+from contim_ppl.arguments import check_counts
 from contim_ppl.arrays import numerics
 from contim_ppl.fit import ConvergenceWarning, Fit
 from contim_ppl.inference.chain import Chain
 from contim_ppl.inference.diagnostics import mixing_problem
 from contim_ppl.inference.draws import MEMORY_FOR_DRAWS, draws_that_fit, empty_draws
 from contim_ppl.inference.engine import Engine
-from contim_ppl.inference.limits import check_counts
 from contim_ppl.inference.results import MOST_RATES, build_fit, variable_name
 
 _ROUND = 20  # sweeps of each chain at a time, so that an interrupted run has all its chains

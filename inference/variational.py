@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from contim_ppl.arguments import check_counts
 from contim_ppl.arrays import numerics
 from contim_ppl.fit import ConvergenceWarning, Fit
 from contim_ppl.inference.ascent import ascend, recentre
 from contim_ppl.inference.draws import MEMORY_FOR_DRAWS, draws_that_fit
 from contim_ppl.inference.engine import Engine
-from contim_ppl.inference.limits import check_counts
 from contim_ppl.inference.response import variational_draws
 from contim_ppl.inference.results import build_fit
 from contim_ppl.inference.start import start

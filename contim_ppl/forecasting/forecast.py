@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from contim_ppl.arguments import check_counts
 from contim_ppl.data.labels import label_index
 from contim_ppl.forecasting.cascades import Futures
 from contim_ppl.forecasting.horizon import Horizon
@@ -97,8 +98,7 @@ class Forecast(CountForecast):
             new: Only pairs with no event up to `start`. In a directed network, an event the other
                 way round does not count.
         """
-        if not isinstance(n, int | np.integer) or n < 1:
-            raise ValueError(f"n={n!r} must be a whole number, at least 1.")
+        check_counts(n=n)
         if np.ndim(sender):
             raise ValueError("sender= takes one node. Call top once for each.")
         events = self._horizon.events

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from contim_ppl.arguments import check_counts
 from contim_ppl.forecasting.cascades import Futures
 from contim_ppl.forecasting.forecast import Forecast, StreamForecast
 from contim_ppl.forecasting.horizon import Horizon
@@ -32,7 +33,7 @@ def forecast(
     point_estimate: bool,
 ) -> Forecast | StreamForecast:
     """See `Fit.forecast`."""
-    _check_counts(num_samples=num_samples, max_events=max_events)
+    _check_given(num_samples=num_samples, max_events=max_events)
     outlook, rng = (
         Outlook(fit, average, horizon.simulated, horizon.t_start),
         np.random.default_rng(seed),
@@ -59,7 +60,7 @@ def simulate(
     max_events: int | None,
 ) -> Any:
     """See `Fit.simulate`."""
-    _check_counts(num_samples=num_samples, max_events=max_events)
+    _check_given(num_samples=num_samples, max_events=max_events)
     risk, rng = horizon.simulated, np.random.default_rng(seed)
     outlook, results = Outlook(fit, average, risk, horizon.t_start), []
     usual = _CAP_OVER_USUAL * outlook.count_at_training_pace
@@ -72,7 +73,5 @@ def simulate(
     return results if num_samples else results[0]
 
 
-def _check_counts(**counts: Any) -> None:
-    for name, count in counts.items():
-        if count is not None and not (isinstance(count, int | np.integer) and count > 0):
-            raise ValueError(f"{name}={count!r} must be a whole number, at least 1.")
+def _check_given(**counts: Any) -> None:
+    check_counts(**{name: count for name, count in counts.items() if count is not None})

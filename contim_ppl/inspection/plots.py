@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from contim_ppl.arguments import check_counts
 from contim_ppl.clocks import Clock
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
@@ -22,7 +23,6 @@ from contim_ppl.inspection.axes import (
 from contim_ppl.inspection.causes import NO_PARENT, find_causes
 from contim_ppl.inspection.rows import (
     Scored,
-    check_count,
     component_names,
     curve_name,
     draws_of,
@@ -89,7 +89,7 @@ def plot_kernels(fit: Posterior, term: str | None, ax: Axes | None) -> Axes:
 
 def plot_nodes(fit: Posterior, term: str | None, top: int, ax: Axes | None) -> Axes:
     """See `Fit.plot_nodes`."""
-    check_count("top", top)
+    check_counts(top=top)
     spec, events = _terms(fit, term, excites=False)[0], fit.as_edges(fit.events)
     index, risk, ax = fit.rates.specs.index(spec), RiskSet(events), axes_for(ax)
     factor, per = rate_unit(events.timeline)

@@ -6,11 +6,12 @@ import jax
 import numpy as np
 import xarray as xr
 
+from contim_ppl.arguments import check_counts
 from contim_ppl.arrays import numerics
 from contim_ppl.arviz_compat import to_arviz
 from contim_ppl.derived import with_chains
 from contim_ppl.inspection.compensator import Compensator
-from contim_ppl.inspection.rows import Scored, check_count
+from contim_ppl.inspection.rows import Scored
 from contim_ppl.likelihood.event_pass import EventPass, heights
 from contim_ppl.likelihood.parents import LabelledParents
 from contim_ppl.posterior import Posterior
@@ -21,7 +22,7 @@ MOST_BLOCKS = 100_000
 
 def pointwise_log_likelihood(fit: Posterior, num_blocks: int) -> Any:
     """See `Fit.pointwise_log_likelihood`."""
-    check_count("num_blocks", num_blocks)
+    check_counts(num_blocks=num_blocks)
     if num_blocks > MOST_BLOCKS:
         raise ValueError(f"num_blocks={num_blocks:,} is over the limit of {MOST_BLOCKS:,}.")
     scored = Scored(fit)

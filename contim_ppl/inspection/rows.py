@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from contim_ppl.arguments import check_counts
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.posterior import Posterior
 from contim_ppl.prediction import Prediction
@@ -79,15 +80,9 @@ class Scored:
 
 def spread_draws(fit: Posterior, num_draws: int) -> list[Rate]:
     """At most so many draws of the rate, evenly spread over all chains."""
-    check_count("num_draws", num_draws)
+    check_counts(num_draws=num_draws)
     size = min(num_draws, fit.num_rates)
     return [fit.rates.draw(index * fit.num_rates // size) for index in range(size)]
-
-
-def check_count(name: str, value: Any) -> None:
-    """Refuse an argument that is not a count."""
-    if not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name}={value!r} must be a whole number, at least 1.")
 
 
 def curve_name(spec: TermSpec) -> str:
