@@ -87,7 +87,9 @@ def _pushed(engine: Engine, state: State, previous: State, momentum: float) -> S
     """The state carried further along the way it came from the previous one."""
 
     def onward(now: np.ndarray, before: np.ndarray) -> np.ndarray:
-        return now * np.clip(now / before, 0.3, 3) ** momentum
+        # Close to now × ratio^momentum, which would cost several times as much.
+        growth = np.clip(now / before, 0.3, 3) - 1
+        return now * (1 + growth / ((1 / momentum - 1) / 2 * growth + 1 / momentum))
 
     pushed = state.copy()
     for block in engine.weights:

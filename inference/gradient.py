@@ -95,7 +95,7 @@ class GradientBlock:
         """The conditional's inputs; with `everything`, also those that only Gamma sites meet."""
         terms = range(len(counts)) if everything else self._terms
         places = {*self._plan.moving_slots, *(self._wiring.bound if everything else ())}
-        logs = {name: np.log(state.geometric[name]) for name in self._plan.bindings}
+        logs = {name: state.logs(name)[0] for name in self._plan.bindings}
         return Given(
             state.mean,
             logs | {name: np.log(state.value[name]) for name in self._plan.hypers},

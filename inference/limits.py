@@ -1,8 +1,13 @@
 """Refuses, before the work starts, a fit that cannot be done."""
 
+from pathlib import Path
+
 import psutil
 
 from contim_ppl.inference.program import Program
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_BYTES_OF_A_PROCESS = 700_000_000  # JAX with compiled code
 
 
 def estimated_bytes(program: Program) -> int:
@@ -26,9 +31,20 @@ def estimated_bytes(program: Program) -> int:
 
 def check_size(program: Program) -> None:
     """Raise MemoryError if the fit needs more than this machine has."""
-    needed, available = estimated_bytes(program), psutil.virtual_memory().total
+    needed, available = estimated_bytes(program), _within_container(psutil.virtual_memory().total)
     if needed > available:
         raise MemoryError(
             f"This fit needs about {needed / 1e9:,.1f} GB of the machine's {available / 1e9:.1f}. "
             "Lower components, fit a shorter window, or use fewer relations or lag cells."
         )
+
+
+def room_for_copies(program: Program) -> int:
+    """How many further processes could each hold this fit, in half of the free memory."""
+    free = _within_container(psutil.virtual_memory().available)
+    return int(free / 2 / (estimated_bytes(program) + _BYTES_OF_A_PROCESS))
+
+
+def _within_container(size: int) -> int:
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+    return min(size, int(limit)) if limit.isdigit() else size

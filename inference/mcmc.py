@@ -8,7 +8,6 @@ in a second process, and the callback only passes messages.
 import copy
 import hashlib
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import jax
@@ -19,10 +18,10 @@ from numpyro.util import is_prng_key
 
 from contim_ppl.arrays import Array, numerics
 from contim_ppl.augmentation.host import on_host
-from contim_ppl.augmentation.worker import Worker
 from contim_ppl.inference.chain import Chain
 from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.program import Program
+from contim_ppl.inference.worker import Worker
 
 Sites = dict[str, Array]
 
@@ -152,11 +151,10 @@ class _Chains:
     found again by its number and sites, so a state that was edited or loaded starts a new one.
     """
 
+    @numerics()
     def __init__(
         self, model: Callable[..., Any], events: Any, options: dict[str, Any], ridge_moves: bool
     ) -> None:
-        self._settings = ExitStack()
-        self._settings.enter_context(numerics())  # for the life of the process
         self.engine, self.ridge_moves = Engine.of(model, events, options), ridge_moves
         self.running: dict[bytes, Chain] = {}
         self.finished: dict[bytes, Chain] = {}
@@ -166,6 +164,7 @@ class _Chains:
         self.num_warmup, self.has_start = num_warmup, has_start
         self.finished, self.running = self.finished | self.running, {}
 
+    @numerics()
     def sweep(self, rng: np.random.Generator, i: int, number: int, z: Sites) -> Sites:
         plan = self.engine.plan
         key = _fingerprint(number, z)

@@ -86,7 +86,6 @@ class _Assign(Messenger):
             return
         if isinstance(fn, EdgeProcess):
             raise UnsupportedModelError(f"Site {name!r} must be observed: add obs=events.")
-        self.latent.append(msg["name"])
         if name in self.values:
             msg["value"] = self.values[msg["name"]]
         elif name in self.free:
@@ -95,6 +94,12 @@ class _Assign(Messenger):
             self.log_jacobian += jnp.sum(transform.log_abs_det_jacobian(free, msg["value"]))
         else:
             msg["value"] = _typical(fn, fn.shape(msg["kwargs"].get("sample_shape", ())))  # type: ignore[union-attr]
+        msg["assigned"] = name, msg["value"]
+
+    def postprocess_message(self, msg: dict[str, Any]) -> None:
+        # A handler around the call to `vi` or `gibbs` comes after this one, and may fix the site.
+        if "assigned" in msg and msg["assigned"][1] is msg["value"]:
+            self.latent.append(msg["assigned"][0])
 
 
 def _typical(fn: Any, shape: tuple[int, ...]) -> Array:

@@ -41,7 +41,7 @@ class Rescaling:
             (shape, rate, _), value = block.prior(state), state.value[block.name]
             rows = len(value) if power > 0 else 1
             sums = [
-                np.broadcast_to(x, value.shape).reshape(rows, -1).sum(0)
+                np.einsum("nk->k", np.broadcast_to(x, value.shape).reshape(rows, -1))
                 for x in (shape, rate * value)
             ]
             parts.append((power, *sums))

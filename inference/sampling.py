@@ -1,11 +1,8 @@
 """`gibbs`: Pólya-Gamma Gibbs sampling, with several chains."""
 
 import dataclasses
-import os
-import threading
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -16,13 +13,11 @@ from tqdm.auto import tqdm
 from contim_ppl.arguments import check_counts
 from contim_ppl.arrays import numerics
 from contim_ppl.fit import ConvergenceWarning, Fit
-from contim_ppl.inference.chain import Chain
+from contim_ppl.inference.crews import Sweep, run_chains
 from contim_ppl.inference.diagnostics import mixing_problem
 from contim_ppl.inference.draws import MEMORY_FOR_DRAWS, draws_that_fit, empty_draws
 from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.results import MOST_RATES, build_fit, variable_name
-
-_ROUND = 20  # sweeps of each chain at a time, so that an interrupted run has all its chains
 
 
 def gibbs(
@@ -42,8 +37,9 @@ def gibbs(
 ) -> Fit:
     """Draw from a model's posterior by Pólya-Gamma Gibbs sampling.
 
-    Chains run side by side on the available cores. Ctrl-C stops them and returns the draws so
-    far. If the chains disagree or hold too few effective draws, `converged` is False and it warns.
+    Chains run side by side on the available cores, in processes of their own if the run is long.
+    Ctrl-C stops them and returns the draws so far. If the chains disagree or hold too few
+    effective draws, `converged` is False and it warns.
 
     Args:
         model: A NumPyro program `model(events, **options)` that observes an `EdgeProcess`.
@@ -67,19 +63,26 @@ def gibbs(
         starts = _last_draws(resume, engine) if resume else [None] * num_chains
         room = draws_that_fit(engine.plan, len(starts), memory_for_draws)
         thinning = min(max(thinning, -(-num_samples // room)), num_samples)
-        record = _Record(engine, len(starts), num_samples // thinning, thinning)
+        record = _Record(engine, len(starts), num_samples // thinning)
         entropy = [seed, resume.derived.sizes["draw"] if resume else 0]
         rngs = np.random.default_rng(entropy).spawn(len(starts))
-        sweeps = num_warmup + num_samples
-        with tqdm(
-            desc="gibbs", total=sweeps * len(starts), unit=" sweeps", disable=not progress_bar
-        ) as bar:
-            chains = [
-                Chain(engine, rng, num_warmup, values, ridge_moves)
-                for rng, values in zip(rngs, starts, strict=True)
-            ]
-            bar.reset()  # the starts are no guide to the time left
-            _run(chains, sweeps, record, bar)
+        settings = [(rng, num_warmup, x, ridge_moves) for rng, x in zip(rngs, starts, strict=True)]
+        is_kept = [n > 0 and n % thinning == 0 for n in range(1 - num_warmup, num_samples + 1)]
+        total = len(is_kept) * len(starts)
+        with tqdm(desc="gibbs", total=total, unit=" sweeps", disable=not progress_bar) as bar:
+
+            def report(number: int, sweep: Sweep | None) -> None:
+                if sweep:
+                    record.add(number, sweep)
+                bar.update()
+
+            try:
+                run_chains(engine, settings, is_kept, report)
+            except KeyboardInterrupt:
+                if not (kept := min(record.kept)):
+                    raise
+                message = f"Interrupted with {kept} draws per chain. To go on, pass resume=."
+                warnings.warn(message, ConvergenceWarning, stacklevel=2)
         fit = record.fit(reorder=not resume)
     fit = _joined(resume, fit, room) if resume else fit
     problem = mixing_problem(fit, [variable_name(name) for name in engine.plan.gradient])
@@ -91,8 +94,8 @@ def gibbs(
 class _Record:
     """The kept draws of all chains."""
 
-    def __init__(self, engine: Engine, chains: int, length: int, thinning: int) -> None:
-        self._engine, self._thinning, self.kept = engine, thinning, [0] * chains
+    def __init__(self, engine: Engine, chains: int, length: int) -> None:
+        self._engine, self.kept = engine, [0] * chains
         self._draws = empty_draws(engine.plan, chains, length)
         self._cells = [
             np.empty((chains, length, spec.components, spec.clock.size if spec.clock else 1))
@@ -100,19 +103,16 @@ class _Record:
         ]
         self._labels: list[Any] = [0.0] * chains
 
-    def add(self, number: int, chain: Chain) -> None:
-        state, place = chain.state, (number, self.kept[number])
-        past_warmup = state.iteration - chain.num_warmup
-        if past_warmup <= 0 or past_warmup % self._thinning:
-            return
+    def add(self, number: int, sweep: Sweep) -> None:
+        place = number, self.kept[number]
         for name, draws in self._draws.items():
-            draws[place] = state.value[name]
+            draws[place] = sweep.sites[name]
             if draws.dtype == np.float32:
                 np.maximum(draws[place], 1e-37, out=draws[place])
-        for term, cells in enumerate(self._cells):
-            cells[place] = state.cells(term)
-        if state.labels is not None:
-            self._labels[number] += state.labels
+        for cells, own in zip(self._cells, sweep.cells, strict=True):
+            cells[place] = own
+        if sweep.labels is not None:
+            self._labels[number] += sweep.labels
         self.kept[number] += 1
 
     def fit(self, reorder: bool) -> Fit:
@@ -132,35 +132,6 @@ class _Record:
             reorder=reorder,
             converged=True,
         )
-
-
-def _run(chains: list[Chain], sweeps: int, record: _Record, bar: tqdm) -> None:
-    stop = threading.Event()
-
-    def advance(number: int) -> None:
-        chain = chains[number]
-        with jax.enable_x64(True):  # the setting belongs to a thread
-            for _ in range(min(_ROUND, sweeps - chain.state.iteration)):
-                if not stop.is_set():
-                    chain.step()
-                    record.add(number, chain)
-                    bar.update()
-
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    # Devices that sum their counts must all meet the chains in one order.
-    workers = 1 if chains[0].engine.is_sharded else min(len(chains), cores or 1)
-    try:
-        with ThreadPoolExecutor(workers) as pool:
-            try:
-                for _ in range(0, sweeps, _ROUND):
-                    list(pool.map(advance, range(len(chains))))
-            finally:
-                stop.set()
-    except KeyboardInterrupt:
-        if not min(record.kept):
-            raise
-        message = f"Interrupted with {min(record.kept)} draws per chain. To go on, pass resume=."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def _last_draws(fit: Fit, engine: Engine) -> list[Any]:

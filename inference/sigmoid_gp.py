@@ -12,8 +12,8 @@ from contim_ppl.inference import ridge
 from contim_ppl.inference.hypers import WALK_ACCEPTANCE, Evidence, Hyper
 from contim_ppl.inference.plan import RHYTHM
 from contim_ppl.inference.ridge import CellData
-from contim_ppl.inference.state import State, Wiring
-from contim_ppl.inference.weights import SMALLEST, GammaBlock
+from contim_ppl.inference.state import SMALLEST, State, Wiring
+from contim_ppl.inference.weights import GammaBlock
 from contim_ppl.terms import Factors
 
 _FIXED_SCALE = 1e30  # a Gamma(a, a) prior this tight holds a scale at one
@@ -107,8 +107,8 @@ class CurveBlock:
         """Raise the ELBO over the thinned events and marks, the kernel, and the coefficients."""
         surplus, marks = self._expected_marks(state, count, exposure)
         gram, shift = self.gram(marks), (surplus - marks * self.level) @ self.features
-        for hyper in self.hypers if with_hypers else ():
-            hyper.climb(state, self._evidence(state, hyper.name, gram, shift))
+        if with_hypers:
+            self.fit_kernel(state, gram, shift)
         scales = self.scales(state)
         mean, root = self.conditional(scales, gram, shift)
         variance = (((root * scales[..., None, :]) @ self.features.T) ** 2).sum(axis=-2)
@@ -117,6 +117,11 @@ class CurveBlock:
         state.value[self.name], state.spread[self.name] = mean, Spread(variance, divergence)
         self.set(state, self._newton(state, count, exposure), state.spread[self.name])
 
+    def fit_kernel(self, state: State, gram: np.ndarray, shift: np.ndarray) -> None:
+        """A step of each of the kernel's sites, given the basis weights' Gaussian likelihood."""
+        for hyper in self.hypers:
+            hyper.climb(state, self._evidence(state, hyper.name, gram, shift))
+
     def seek_mode(self, state: State, count: Array, exposure: Array, with_hypers: bool) -> None:
         """Step towards the mode with nothing augmented, and the kernel by Laplace's method."""
         exact = state.spread[self.name] = Spread(np.zeros(count.shape), np.zeros(self.batch))
@@ -124,8 +129,7 @@ class CurveBlock:
             gradient, gram = self._slope_and_curvature(state, count, exposure)
             weights = self.scales(state) * state.value[self.name]
             shift = gradient + (gram @ weights[..., None])[..., 0]
-            for hyper in self.hypers:
-                hyper.climb(state, self._evidence(state, hyper.name, gram, shift))
+            self.fit_kernel(state, gram, shift)
             state.value[self.name] = weights / self.scales(state)
         self.set(state, self._newton(state, count, exposure), exact)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import digamma, gammaln
 
 from contim_ppl.arrays import Array, product
 from contim_ppl.curves import SigmoidCurve
@@ -17,6 +17,8 @@ from contim_ppl.rate import Rate
 from contim_ppl.terms import Factors, Slots
 
 Place = tuple[int, str]  # a term's number and a slot
+SMALLEST = 1e-100  # keeps products of weights clear of underflow
+_LOWEST_LOG = np.log(SMALLEST)
 
 
 class Reading(NamedTuple):
@@ -134,7 +136,7 @@ class State:
         value: Each site's draw or mean.
         spread: Under `vi`, the rest of each site's variational factor.
         mean: What each Gamma or curve site gives the rate's integral.
-        geometric: What it gives the events' log rates, exponentiated. For a draw, the mean.
+        geometric: What each site but the Gamma ones gives the events' log rates, exponentiated.
         labels: Each event's label probabilities, one-hot in a draw.
         label_counts: How many events drew each label from the label probabilities.
         children: For each direction, the replies allocated to each possible parent.
@@ -156,21 +158,39 @@ class State:
         self.children: tuple[Array, ...] = ()
         self.exposures: list[TermExposure] = []
         self._cells: dict[int, Array] = {}
+        self._factors: dict[int, Factors] = {}
+        self._logs: dict[str, tuple[Array, Array]] = {}
         self.set_reading(wiring.reading)
 
     def copy(self) -> "State":
         """A snapshot."""
         other = copy.copy(self)
-        for name in ("value", "spread", "mean", "geometric", "tuning", "scales", "_cells"):
-            setattr(other, name, dict(getattr(self, name)))
+        vars(other).update({n: dict(own) for n, own in vars(self).items() if isinstance(own, dict)})
         return other
 
     def set_factor(self, name: str, mean: Array, geometric: Array = None) -> None:
-        """Record what a Gamma or curve site now gives the rate."""
-        self.mean[name], self.geometric[name] = mean, mean if geometric is None else geometric
-        for binding in self.wiring.plan.bindings.get(name, ()):
+        """Record what a site now gives the rate."""
+        plan, self.mean[name] = self.wiring.plan, mean
+        self._logs.pop(name, None)
+        if name not in plan.bindings:
+            self.geometric[name] = mean if geometric is None else geometric
+        for term in plan.curves[name].terms if name in plan.curves else ():
+            self._factors.pop(term, None)
+        for binding in plan.bindings.get(name, ()):
+            self._factors.pop(binding.term, None)
             if binding.slot != "scale":
                 self._cells.pop(binding.term, None)
+
+    def logs(self, name: str) -> tuple[Array, Array]:
+        """A Gamma site's mean log and, unless it is a draw, the digamma of its shape.
+
+        They are worked out when asked for: on a sparse network they cost as much as the pass.
+        """
+        if name not in self._logs:
+            mean, shape = self.mean[name], self.spread.get(name)
+            psi = None if shape is None else digamma(shape)
+            self._logs[name] = np.log(mean) if psi is None else psi + np.log(mean / shape), psi
+        return self._logs[name]
 
     def set_reading(self, reading: Reading) -> None:
         """Record what the program computes from the gradient sites, averaged over their draws."""
@@ -187,7 +207,7 @@ class State:
             )
             normaliser = shape * np.log(rate) - gammaln(shape)
             self.gamma_priors[name] = tuple(x.mean(axis=-1) for x in (shape, rate, normaliser))
-        self._cells = {}
+        self._cells, self._factors = {}, {}
 
     def set_exposures(self, exposures: list[TermExposure]) -> None:
         """Record the terms' exposures under the present rhythm."""
@@ -200,14 +220,18 @@ class State:
 
     def factors(self, term: int) -> Factors:
         """A term's factors at their means."""
-        return self.wiring.factors(term, self.mean, self.rest)
+        if term not in self._factors:
+            self._factors[term] = self.wiring.factors(term, self.mean, self.rest)
+        return self._factors[term]
 
     def rate(self, geometric: bool = False) -> Rate:
         """All factors, at their means or their geometric means."""
         wiring, plan = self.wiring, self.wiring.plan
-        values, rest = (
-            (self.geometric, self.rest_geometric) if geometric else (self.mean, self.rest)
-        )
+        values, rest = self.mean, self.rest
+        if geometric:
+            logs = {name: np.maximum(self.logs(name)[0], _LOWEST_LOG) for name in plan.bindings}
+            values = self.geometric | {name: np.exp(log) for name, log in logs.items()}
+            rest = self.rest_geometric
         return Rate(
             wiring.specs,
             tuple(wiring.factors(term, values, rest) for term in range(len(wiring.specs))),

@@ -13,9 +13,9 @@ from contim_ppl.fit import ConvergenceWarning, Fit
 from contim_ppl.inference.ascent import ascend, recentre
 from contim_ppl.inference.draws import MEMORY_FOR_DRAWS, draws_that_fit
 from contim_ppl.inference.engine import Engine
-from contim_ppl.inference.response import variational_draws
 from contim_ppl.inference.results import build_fit
 from contim_ppl.inference.start import start
+from contim_ppl.inference.variational_draws import variational_draws
 
 _CHAINS = 4  # ArviZ wants several; they are independent draws of one distribution
 
@@ -26,7 +26,7 @@ def vi(
     *,
     seed: int = 0,
     max_iterations: int = 1000,
-    tolerance: float = 1e-5,
+    tolerance: float = 3e-5,
     num_samples: int = 400,
     memory_for_draws: float = MEMORY_FOR_DRAWS,
     progress_bar: bool = True,

@@ -5,17 +5,16 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
-from scipy.special import digamma, gammaln
+from scipy.special import gammaln
 
 from contim_ppl.arrays import Array, product
 from contim_ppl.inference.hypers import Hyper
 from contim_ppl.inference.plan import Binding, Plan
-from contim_ppl.inference.state import State
+from contim_ppl.inference.state import SMALLEST, State
 from contim_ppl.likelihood.pairs import Among, Linear
 from contim_ppl.relations import End
 from contim_ppl.terms import Factors
 
-SMALLEST = 1e-100  # keeps products of weights clear of underflow
 _SCAN_TOLERANCE = 1e-10
 
 
@@ -49,17 +48,12 @@ class GammaBlock:
     def set(self, state: State, value: Array, shape: Array = None) -> None:
         """Record a draw; or with a shape, a variational factor of that mean."""
         state.value[self.name] = value = np.asarray(np.maximum(value, SMALLEST))
-        if shape is None:
-            state.set_factor(self.name, value)
-            return
-        ratio = np.exp(digamma(shape)) / shape
         state.spread[self.name] = shape
-        state.set_factor(self.name, value, np.asarray(np.maximum(value * ratio, SMALLEST)))
+        state.set_factor(self.name, value)
 
     def rescale(self, state: State, by: Array) -> None:
         """Multiply the draw or the variational variable."""
-        state.value[self.name] = value = np.asarray(state.value[self.name] * by)
-        state.set_factor(self.name, value, np.asarray(state.geometric[self.name] * by))
+        self.set(state, state.value[self.name] * by, state.spread[self.name])
 
     def update(self, state: State, counts: list[Factors], with_hypers: bool = False) -> None:
         """Raise the ELBO over this site's factor."""
@@ -102,9 +96,9 @@ class GammaBlock:
         """E log prior + entropy."""
         prior_shape, prior_rate, normaliser = self.prior(state)
         mean, shape = state.value[self.name], state.spread[self.name]
-        log = np.log(state.geometric[self.name])
-        entropy = shape * (1 - np.log(shape / mean)) + gammaln(shape)
-        own = np.sum(normaliser + (prior_shape - shape) * log - prior_rate * mean + entropy)
+        log, psi = state.logs(self.name)
+        prior = normaliser + prior_shape * log - prior_rate * mean
+        own = np.sum(prior + shape * (1 - psi) + gammaln(shape))
         return float(own) + (self.hyper.bound(state) if self.hyper else 0.0)
 
     def _prior_at(self, state: State, hyper: Array) -> tuple[Any, ...]:

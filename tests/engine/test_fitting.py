@@ -1,17 +1,21 @@
 """Properties that every fit must have."""
 
 import _thread
+import itertools
+import threading
 import warnings
 
 import jax
 import numpy as np
+import numpyro
 import pandas as pd
 import pytest
 from networks import KINDS, every_term, tiny_network
 
 import contim_ppl as cp
 from contim_ppl import relations
-from contim_ppl.inference.chain import Chain
+from contim_ppl.inference import crews, sampling
+from contim_ppl.inference.worker import Worker
 from contim_ppl.periods import strongest_period
 
 models = cp.models
@@ -176,18 +180,67 @@ def test_draws_are_thinned_to_their_memory():
     assert result.sites.sizes["draw"] == 10
 
 
-def test_an_interrupted_run_keeps_its_draws_and_can_go_on(monkeypatch):
-    step, calls = Chain.step, iter(range(10**6))
+@pytest.fixture
+def workers(monkeypatch):
+    """Two cores, and processes for however short a run. Lists the workers that took a chain."""
+    used, call = set(), Worker.call
 
-    def interrupting(chain):
-        step(chain)
-        if next(calls) == 100:
+    def recording(worker, function, *arguments):
+        if function is crews.Crew.add:
+            used.add(worker)
+        return call(worker, function, *arguments)
+
+    monkeypatch.setattr(crews, "_cores", lambda: 2)
+    monkeypatch.setattr(crews, "room_for_copies", lambda program: 2)
+    monkeypatch.setattr(crews, "_FEWEST_SWEEPS_FOR_PROCESSES", 0)
+    monkeypatch.setattr(Worker, "call", recording)
+    return used
+
+
+def test_chains_in_processes_give_the_draws_of_chains_in_this_one(workers, monkeypatch):
+    options = {"components": 2, "num_chains": 3, "ridge_moves": False}
+    apart = sample(lambda *args, **kwargs: models.np_hp_c(*args, **kwargs), EVENTS, **options)
+    assert len(workers) == 2
+    assert not any(worker.is_alive for worker in workers)
+    monkeypatch.setattr(crews, "_cores", lambda: 1)
+    together = sample(models.np_hp_c, EVENTS, **options)
+    assert apart.posterior.equals(together.posterior)
+    np.testing.assert_array_equal(apart.labels, together.labels)
+
+
+def test_a_program_that_another_process_would_read_otherwise_stays_in_this_one(workers):
+    lock = threading.Lock()
+
+    def unpicklable(events):
+        with lock:
+            models.np_pp(events, 1)
+
+    assert sample(unpicklable, EVENTS, ridge_moves=False).sites.sizes["draw"] == 10
+    with numpyro.handlers.condition(data={"pi_scale": np.array([0.1])}):
+        result = sample(models.np_pp, EVENTS, components=1, ridge_moves=False)
+    assert "pi_scale" not in result.sites
+    assert not workers
+
+
+@pytest.mark.parametrize("fewest_for_processes", [0, np.inf])
+def test_an_interrupted_run_keeps_its_draws_and_can_go_on(
+    fewest_for_processes, workers, monkeypatch
+):
+    add, calls = sampling._Record.add, itertools.count()
+
+    def interrupting(record, *arguments):
+        add(record, *arguments)
+        if min(record.kept) >= 30 and next(calls) == 0:
             _thread.interrupt_main()
 
-    monkeypatch.setattr(Chain, "step", interrupting)
-    first = sample(models.np_pp, EVENTS, components=1, num_samples=2000)
+    monkeypatch.setattr(sampling._Record, "add", interrupting)
+    monkeypatch.setattr(crews, "_FEWEST_SWEEPS_FOR_PROCESSES", fewest_for_processes)
+    first = sample(models.np_pp, EVENTS, components=1, num_samples=20_000, ridge_moves=False)
     kept = first.sites.sizes["draw"]
-    assert 30 <= kept < 100
+    assert 30 <= kept < 20_000
+    assert len(workers) == (0 if fewest_for_processes else 2)
+    assert not any(worker.is_alive for worker in workers)
+    monkeypatch.setattr(crews, "_cores", lambda: 1)
     longer = sample(models.np_pp, EVENTS, components=1, resume=first)
     assert longer.sites.sizes["draw"] == kept + 10
     assert longer.sites.isel(draw=slice(kept)).equals(first.sites)

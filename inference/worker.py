@@ -6,8 +6,8 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import cloudpickle
@@ -16,10 +16,10 @@ _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve;
 
 
 class Worker:
-    """Builds `factory(*arguments)` in a new process, which ends when this handle is dropped.
+    """Builds `factory(*arguments)` in a new process, which ends with `close` or this handle.
 
     Unlike `multiprocessing`, it takes closures and notebook functions, and does not run the user's
-    script again.
+    script again. It does not wait for the building, whose errors the first call raises.
     """
 
     def __init__(self, factory: Callable[..., Any], *arguments: Any) -> None:
@@ -31,8 +31,9 @@ class Worker:
             env=os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
             start_new_session=True,  # so that Ctrl-C is for the caller alone
         )
-        self._lock, self._stop = threading.Lock(), weakref.finalize(self, _stop, self._process)
-        self.call(factory, *arguments)
+        self._lock, self.close = threading.Lock(), weakref.finalize(self, _stop, self._process)
+        self._unanswered = 0
+        self._send(factory, arguments)
 
     @property
     def is_alive(self) -> bool:
@@ -41,27 +42,38 @@ class Worker:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """What `function(the object, *arguments)` returns or raises there."""
-        requests, answers = self._process.stdin, self._process.stdout
-        assert requests is not None
-        assert answers is not None
-        request = cloudpickle.dumps((function, arguments))
+        assert self._process.stdout is not None
         with self._lock:
-            try:
-                pickle.dump(request, requests)
-                requests.flush()
-                error, result = pickle.load(answers)
-            except (EOFError, OSError):
-                self._stop()
-                raise RuntimeError(
-                    "The sampler's worker process ended, perhaps for lack of memory. "
-                    "cp.gibbs runs the same sampler without one."
-                ) from None
-            except BaseException:  # an unread answer would be taken for that of the next call
-                self._stop()
-                raise
-        if error:
-            raise error
-        return result
+            self._send(function, arguments)
+            with self._talking():
+                answers = [pickle.load(self._process.stdout) for _ in range(self._unanswered)]
+            self._unanswered = 0
+        for error, _ in answers:
+            if error:
+                raise error
+        return answers[-1][1]
+
+    def _send(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        assert self._process.stdin is not None
+        request = cloudpickle.dumps((function, arguments))
+        with self._talking():
+            pickle.dump(request, self._process.stdin)
+            self._process.stdin.flush()
+        self._unanswered += 1
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self.close()
+            raise RuntimeError(
+                "The sampler's worker process ended, perhaps for lack of memory. "
+                "cp.gibbs with num_chains=1 runs the same sampler without one."
+            ) from None
+        except BaseException:  # an unread answer would be taken for that of the next call
+            self.close()
+            raise
 
 
 def serve() -> None:

@@ -1,0 +1,123 @@
+"""Draws from a variational fit.
+
+Mean-field factors take the allocations and the thinned events as known, so their intervals are
+too narrow. The curves, their kernels and the scales are instead drawn from the linear response,
+which has both summed out. Node weights keep their mean-field factors.
+"""
+
+import numpy as np
+from scipy.special import gammaincinv, ndtr, ndtri
+
+from contim_ppl.arrays import Array, product
+from contim_ppl.inference.draws import Draws, cells_of, empty_draws, rate_of
+from contim_ppl.inference.engine import Engine
+from contim_ppl.inference.gradient_response import draw_gradient_sites
+from contim_ppl.inference.hypers import Hyper
+from contim_ppl.inference.response import Response
+from contim_ppl.inference.sigmoid_gp import CurveBlock
+from contim_ppl.inference.state import State
+from contim_ppl.terms import Factors
+
+_KERNEL_DRAWS = 6  # each costs a Cholesky factor
+
+
+def variational_draws(
+    engine: Engine, state: State, counts: list[Factors], size: int, rng: np.random.Generator
+) -> tuple[Draws, list[np.ndarray]]:
+    """Draws of every site, and each term's exposures at them."""
+    draws, response = (
+        _mean_field_draws(engine, state, size, rng),
+        Response(engine, state, counts, rng),
+    )
+    kernels = _draw_hypers(engine, response.with_best_kernels(), draws, rng)
+    if engine.gradient:
+        draw_gradient_sites(engine, state, counts, draws, rng)
+    changes = response.draw(size, kernels, rng)
+    for curve in engine.curves:
+        widened = {h.name: _widened(draws[h.name], curve) for h in curve.hypers}
+        weights = (state.value[curve.name] + changes[curve.name]) * curve.scales(state)
+        draws[curve.name][:] = weights / curve.scales(state, **widened)
+    rates = rate_of(engine.wiring, draws, size)
+    cells = cells_of(engine, rates, state.labels)
+    _resize(state, response, changes, rates.factors, cells, draws)
+    return draws, cells
+
+
+def _resize(
+    state: State,
+    response: Response,
+    changes: Draws,
+    factors: tuple[Factors, ...],
+    cells: list[np.ndarray],
+    draws: Draws,
+) -> None:
+    """Draw the scales so that sizes vary as the Gaussian says, whatever else was drawn.
+
+    A component's size is a mean of logs, so that an uncertain cell can rise without sinking the
+    rest. The expected events of all components together are then held as the counts hold them.
+    """
+    total, drawn_total, change = 0.0, 0.0, 0.0
+    for block, term in response.scales:
+        centre, expected = state.factors(term), state.expected(term)
+        mass = product(state.cells(term), centre.curve) + 1e-300
+        drawn = product(cells[term], factors[term].curve) + 1e-300
+        growth = (mass * (np.log(drawn) - np.log(mass))).sum(axis=2) / mass.sum(axis=1)
+        size = _gamma_like(changes[block.name], block.prior(state)[0], response.freedom(term))
+        scale = centre.scale * size * np.exp(-growth)
+        draws[block.name][:] *= (scale / factors[term].scale).reshape(-1, *block.shape)
+        total += expected.sum()
+        drawn_total += (scale * drawn.sum(axis=2)).sum(axis=1)
+        change += changes[block.name] @ expected
+    if total > 1:
+        ratio = total * _gamma_like(np.divide(change, total), 1.0) / drawn_total
+        for block, _ in response.scales:
+            draws[block.name] *= ratio.reshape(-1, *(1,) * len(block.shape))
+
+
+def _widened(values: np.ndarray, curve: CurveBlock) -> np.ndarray:
+    return values.reshape(len(values), *(values.shape[1:] or (1,) * len(curve.batch)))
+
+
+def _gamma_like(change: np.ndarray, least_shape: Array, freedom: Array = 0.0) -> np.ndarray:
+    """Gamma variables about one, with the ranks and spread of Gaussian changes in their logs.
+
+    The mode overstates a size, since its curve has been fitted to noise. Integrating the curve out
+    takes that curve's degrees of freedom off the shape.
+    """
+    deviation, least_shape = change.std(axis=0) + 1e-12, np.ravel(least_shape)
+    rate = np.maximum(deviation**-2, least_shape)
+    shape = np.maximum(rate - freedom, least_shape)
+    return gammaincinv(shape, ndtr(np.clip(change / deviation, -6, 6))) / rate
+
+
+def _mean_field_draws(engine: Engine, state: State, size: int, rng: np.random.Generator) -> Draws:
+    draws = empty_draws(engine.plan, size)
+    for block in engine.weights:
+        shape, kind = state.spread[block.name], draws[block.name].dtype
+        shape, unit = (np.asarray(x, kind) for x in (shape, state.value[block.name] / shape))
+        step = 1_000_000 // unit.size + 1
+        for start in range(0, size, step):
+            part = draws[block.name][start : start + step]
+            rng.standard_gamma(shape, dtype=part.dtype, out=part)
+            np.maximum(part * unit, 1e-37, out=part)
+    if name := engine.plan.label_probs:  # type: ignore[assignment]
+        draws[name][:] = rng.dirichlet(state.spread[name], size)
+    return draws
+
+
+def _draw_hypers(
+    engine: Engine, state: State, draws: Draws, rng: np.random.Generator
+) -> list[Draws]:
+    """Draw the hyperparameters by Laplace's method, each draw close to one of a few centres."""
+    centres: list[Draws] = [{} for _ in range(_KERNEL_DRAWS)]
+    quantiles = ndtri((np.arange(_KERNEL_DRAWS) + 0.5) / _KERNEL_DRAWS)
+    for name in engine.plan.hypers:
+        mode, shape = np.log(state.value[name]), draws[name].shape
+        coarse = rng.permuted(np.multiply.outer(quantiles, np.ones(shape[1:])), axis=0)
+        fine = np.resize(coarse, shape) + rng.standard_normal(shape) * np.sqrt(1 - quantiles.var())
+        logs = mode + np.concatenate([coarse, fine]) / np.sqrt(state.spread[name])
+        values = np.exp(np.where(np.isfinite(Hyper(name).log_prior(state, logs)), logs, mode))
+        draws[name][:] = values[_KERNEL_DRAWS:]
+        for centre, value in zip(centres, values, strict=False):
+            centre[name] = value
+    return centres

@@ -1,0 +1,28 @@
+"""What `vi` does to its intervals after the ascent."""
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+import contim_ppl as cp
+
+
+def faint_curve(events):
+    """A curve with 40 events among 40,000. Its expected counts are smooth, and say nothing."""
+    clock = cp.clocks.calendar(events, 48)
+    with numpyro.plate("component", 1):
+        scale = numpyro.sample("scale", dist.Gamma(1e4, 1e4 / 0.01))
+        f = cp.sample_curve("f", clock)
+    terms = [cp.background(scale, f), cp.background(5.0, name="known")]
+    numpyro.sample("events", cp.EdgeProcess(events, terms), obs=events)
+
+
+def test_a_kernel_that_the_events_cannot_see_keeps_its_prior():
+    window = cp.EdgeEvents.empty(5, 0.0, 400.0)
+    events = cp.EdgeProcess(window, [cp.background(5.005)]).simulate(0)
+    fit = cp.vi(faint_curve, events, progress_bar=False)
+    for name, median, deviation in [("f_amplitude", 2.0, 0.3), ("f_length_scale", 0.2, 0.5)]:
+        logs = np.log(fit.sites[name].to_numpy() / median) / deviation
+        # The Monte Carlo error of 400 stratified draws is under 0.05.
+        assert abs(logs.mean()) < 0.2, name
+        assert abs(logs.std() - 1) < 0.2, name
