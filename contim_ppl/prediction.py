@@ -7,11 +7,12 @@ from functools import cached_property
 import jax
 import numpy as np
 
-from contim_ppl.arrays import numerics
+from contim_ppl.arrays import Array, numerics
 from contim_ppl.data.edges import EdgeEvents
-from contim_ppl.likelihood.event_pass import EventPass, heights
+from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.exposure import Exposures
 from contim_ppl.likelihood.parents import LabelledParents
+from contim_ppl.point_rates import PointRates
 from contim_ppl.rate import Rate
 from contim_ppl.relations import Edges
 from contim_ppl.risk import RiskSet
@@ -46,11 +47,7 @@ class Prediction:
 
     def rates(self, points: Edges) -> list[np.ndarray]:
         """For each term, each point's rate from each component. Who is at risk is not asked."""
-        rates = self._unlabelled_rates(points)
-        if (term := self._first.labelled_reply) is not None:
-            parents = LabelledParents(self.specs[term], self.events, points)
-            counts = parents.label_counts(self.labels)
-            rates.insert(term, parents.rates_by_label(counts, self.labelled_kernels))
+        rates = self._mean_rates(points, self.labels)
         rhythm = self.member(0).rhythm_at(points.t, self.events.timeline)
         return [rate * rhythm[:, None] for rate in rates]
 
@@ -87,18 +84,21 @@ class Prediction:
         return np.mean([heights(self.specs[term], m.factors[term]) for m in members], axis=0)
 
     @cached_property
-    def labels(self) -> np.ndarray:
+    def labels(self) -> Array:
         """Each event's label probabilities given that it came, and given what came before it.
 
         Nothing later is used. Each depends on those of the event's possible parents alone, so
         iterating on all events at once reaches the answer of a filter run forward in time.
+        It is None for a model without labels.
         """
         points, first = Edges.of(self.events), self._first
+        if first.labelled_reply is None:
+            return None
         probs = np.mean([member.label_probs for member in self._members], axis=0)
-        terms = list(zip(first.unlabelled(self.specs), self._unlabelled_rates(points), strict=True))
+        terms = list(zip(first.unlabelled(self.specs), self._mean_rates(points, None), strict=True))
         tied = sum(rate for spec, rate in terms if spec.labelled)
         other = sum(rate.sum(axis=1) for spec, rate in terms if not spec.labelled)
-        parents = LabelledParents(self.specs[first.labelled_reply or 0], self.events, points)
+        parents = LabelledParents(self.specs[first.labelled_reply], self.events, points)
         labels, total = np.broadcast_to(probs, np.shape(tied)), np.sum(tied, axis=1) + 1e-300
         for _ in range(len(points.t) + 1):
             untied = other + parents.rates(
@@ -109,12 +109,9 @@ class Prediction:
                 break
         return labels
 
-    @numerics()
-    def _unlabelled_rates(self, points: Edges) -> list[np.ndarray]:
-        unlabelled, count = self._first.unlabelled, len(self._members)
-        run = EventPass(unlabelled(self.specs), self.risk, points, jax.local_devices()[:1])
-        total = sum(run.rates(unlabelled(self.member(index).factors)) for index in range(count))
-        return [total[:, part] / count for part in run.slices]  # type: ignore[index]
+    def _mean_rates(self, points: Edges, labels: np.ndarray | None) -> list[np.ndarray]:
+        members = map(self.member, range(len(self._members)))
+        return PointRates(self._first, self.risk, points, labels).mean(members)
 
 
 def with_new_nodes(rate: Rate, risk: RiskSet) -> Rate:

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.linalg.lapack import dtrtri
@@ -13,8 +12,7 @@ from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.sigmoid_gp import CurveBlock
 from contim_ppl.inference.state import State
 from contim_ppl.inference.weights import GammaBlock
-from contim_ppl.likelihood.event_pass import EventPass, heights
-from contim_ppl.likelihood.parents import LabelledParents
+from contim_ppl.point_rates import PointRates
 from contim_ppl.relations import Edges
 from contim_ppl.terms import Factors
 
@@ -136,21 +134,9 @@ class Response:
             rows = np.sort(
                 rng.choice(rows, min(max(_MOST_SCORES // self._size, 8192), len(rows)), False)
             )
-        points, reply = Edges.of(engine.events).at(rows), rate.labelled_reply
-        run = EventPass(rate.unlabelled(rate.specs), engine.risk, points, jax.local_devices()[:1])
-        if reply is not None:
-            parents = LabelledParents(rate.specs[reply], engine.events, points)
-            label_counts = parents.label_counts(self._state.labels)
-
-        def rates(factors: list[Factors]) -> list[np.ndarray]:
-            whole = run.rates(rate.unlabelled(factors))
-            own = [whole[:, part] for part in run.slices]
-            if reply is not None:
-                kernels = heights(rate.specs[reply], factors[reply])
-                own.insert(reply, parents.rates_by_label(label_counts, kernels))
-            return own
-
-        plain = rates(list(rate.factors))
+        points = Edges.of(engine.events).at(rows)
+        rates = PointRates(rate, engine.risk, points, self._state.labels).by_term
+        plain = rates(rate.factors)
         inverse = 1 / sum(own.sum(axis=1, keepdims=True) for own in plain)
         scores = np.zeros((self._size, len(rows)))
         for block, term in self.scales:

@@ -78,7 +78,7 @@ class Futures:
         stopped: Which draws were cut short, by the brake or by the cap.
         capped: Which draws passed `max_events`.
         runaway_share: The share of all events that are in cascades that were cut short.
-        level: The mean of the draws' background levels.
+        level: The mean of the draws' levels of the slow causes.
         sample: The events of `sample_size` of the draws.
     """
 
@@ -173,8 +173,8 @@ class Futures:
 
     def _roots(self, rate: Rate, levels: np.ndarray) -> tuple[Brood, np.ndarray]:
         """The roots of as many futures as there are levels, and the future of each."""
-        rng, size, drifting = self._rng, len(levels), self._outlook.drifting
-        rate = scaled(scaled(rate, range(len(rate.specs)), size), drifting, levels.mean())
+        rng, size = self._rng, len(levels)
+        rate = self._outlook.at_level(scaled(rate, range(len(rate.specs)), size), levels.mean())
         broods = [Simulator(rate, self._risk, rng).immigrants()]
         for age, (rows, roots) in enumerate(self._strata):
             # Old events cause little each, so every n-th stands for n of them.
@@ -185,8 +185,8 @@ class Futures:
             rows = np.repeat(rows[rng.integers(stride) :: stride], copies)
             broods.append(self._offspring(Simulator(weighted, self._risk, rng), rows))
         brood = Brood.join(broods)
-        draw, drifts = rng.integers(size, size=len(brood.t)), np.isin(brood.term, drifting)
-        draw[drifts] = rng.choice(size, drifts.sum(), p=levels / levels.sum())
+        draw, is_slow = rng.integers(size, size=len(brood.t)), self._outlook.is_slow(brood)
+        draw[is_slow] = rng.choice(size, is_slow.sum(), p=levels / levels.sum())
         return brood, draw
 
     def _simulate(self, rate: Rate, levels: np.ndarray) -> tuple[Cascades, np.ndarray]:

@@ -1,7 +1,7 @@
-"""The background's level after training, filtered from the latest events.
+"""The level of the slow causes after training, filtered from the latest events.
 
 The past is cut into blocks. The log level follows a random walk from block to block, and each
-block has noise of its own. Both spreads are averaged over, and may be zero, so a steady background
+block has noise of its own. Both spreads are averaged over, and may be zero, so a steady level
 stays sharp and a restless one widens the forecast.
 """
 
@@ -25,9 +25,9 @@ class Blocks(NamedTuple):
     """The evidence, at a level of one.
 
     Attributes:
-        expected: The background's integral over each block, oldest first.
+        expected: The slow causes' integral over each block, oldest first.
         block: Each event's block, sorted.
-        share: The background's share of each event's rate.
+        share: The slow causes' share of each event's rate.
     """
 
     expected: np.ndarray

@@ -8,15 +8,17 @@ import jax
 import numpy as np
 
 from contim_ppl.arrays import product
-from contim_ppl.clocks import Clock
+from contim_ppl.compensator import Compensator
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.forecasting.level import Blocks, Level
 from contim_ppl.likelihood.exposure import Exposures, TermExposure
+from contim_ppl.point_rates import PointRates
 from contim_ppl.posterior import Posterior
 from contim_ppl.prediction import Prediction, with_new_nodes
 from contim_ppl.rate import Rate
 from contim_ppl.relations import Edges
 from contim_ppl.risk import RiskSet
+from contim_ppl.simulation import Brood
 from contim_ppl.terms import Factors, Slots
 
 _LATEST_EVENTS = 16_384  # what the level is read from; a fixed number is compiled once
@@ -26,9 +28,11 @@ _TINY = 1e-300
 
 
 class Outlook:
-    """Rates for a window, with the backgrounds that drift at the level of the latest events.
+    """Rates for a window, with their slow causes at the level of the latest events.
 
-    A background drifts if it has a calendar curve and the window lies mostly after training.
+    A background *drifts* if it has a calendar curve and the window lies mostly after training. If
+    any does, the *slow* causes are those backgrounds and the lags that are longer than the window.
+    A kernel's long lags stand in for who is in touch with whom, and rise and fall with the rest.
 
     Args:
         fit: The posterior.
@@ -37,16 +41,14 @@ class Outlook:
         t_start: Where the part of that window begins that the level is wanted for.
 
     Attributes:
-        drifting: The terms that `levels` multiply.
         mean: The mean rate, at a level of one.
     """
 
     def __init__(self, fit: Posterior, average: Rate, risk: RiskSet, t_start: float) -> None:
         self.fit, self.risk, self._t_start, events = fit, risk, t_start, risk.events
         self._prediction = Prediction([average], events)
-        self._fitted = self._prediction.member(0)
         can_filter = len(risk.history) >= _FEWEST_EVENTS and events.t[0] < events.t_start
-        self.drifting = [
+        self._drifting = [
             term
             for term, spec in enumerate(average.specs)
             if can_filter
@@ -54,23 +56,45 @@ class Outlook:
             and spec.clock.kind == "calendar"
             and spec.clock.cuts[-2] < (t_start + events.t_end) / 2
         ]
-        self.mean = self._flattened(self._fitted)
+        self.mean = self._flattened(self._prediction.member(0))
+        self._slow_cells = {
+            term: spec.clock.edges[:-1] >= events.t_end - events.t_start
+            for term, spec in enumerate(average.specs)
+            if self._drifting and spec.relation and spec.clock
+        }
 
     def draw(self, index: int) -> Rate:
         """One posterior draw. Its drifting total is the mean's, as `levels` holds that doubt."""
         rate = self._flattened(with_new_nodes(self.fit.rates.draw(index), self.risk))
-        if not self.drifting:
+        if not self._drifting:
             return rate
         ratio = self._drifting_total(self.mean) / max(self._drifting_total(rate), _TINY)
-        return scaled(rate, self.drifting, ratio)
+        return scaled(rate, self._drifting, ratio)
 
     def levels(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        """Draws of what the drifting terms are multiplied by."""
-        if not self.drifting:
+        """Draws of what the slow causes are multiplied by."""
+        if not self._drifting:
             return np.ones(size)
         events, (edges, _) = self.risk.events, self._blocks
         lead, length = np.diff([events.t_start, self._t_start, events.t_end]) / np.diff(edges)[-1]
         return self._level.draw(size, lead, length, rng)
+
+    def at_level(self, rate: Rate, level: float) -> Rate:
+        """The rate with its slow causes multiplied by a level."""
+        factors = list(scaled(rate, self._drifting, level).factors)
+        for term, is_slow in self._slow_cells.items():
+            curve = factors[term].curve * np.where(is_slow, level, 1)
+            factors[term] = factors[term]._replace(curve=curve)
+        return dataclasses.replace(rate, factors=tuple(factors))
+
+    def is_slow(self, brood: Brood) -> np.ndarray:
+        """Which simulated events have a slow cause."""
+        is_slow, lag = np.isin(brood.term, self._drifting), brood.t - brood.parent_t
+        for term, cells in self._slow_cells.items():
+            clock = self.mean.specs[term].clock
+            assert clock is not None
+            is_slow |= (brood.term == term) & (lag > clock.edges[np.sum(~cells)])
+        return is_slow
 
     @property
     def count_at_training_pace(self) -> float:
@@ -102,20 +126,20 @@ class Outlook:
     def _flattened(self, rate: Rate) -> Rate:
         """The rate with the drifting curves at their last value throughout."""
         factors = list(rate.factors)
-        for term in self.drifting:
+        for term in self._drifting:
             curve = factors[term].curve
             flat = np.broadcast_to(curve[:, -1:], curve.shape)
             factors[term] = factors[term]._replace(curve=flat)
         return dataclasses.replace(rate, factors=tuple(factors))
 
     def _drifting_total(self, rate: Rate) -> float:
-        terms = zip(self._exposures, self.drifting, strict=True)
+        terms = zip(self._exposures, self._drifting, strict=True)
         total = sum(exposure.expected(rate.factors[term]).sum() for exposure, term in terms)
         return float(total if rate.rhythm is None else total * rate.rhythm.mean())
 
     @cached_property
     def _exposures(self) -> list[TermExposure]:
-        return Exposures([self.mean.specs[term] for term in self.drifting], self.risk).under(None)
+        return Exposures([self.mean.specs[term] for term in self._drifting], self.risk).under(None)
 
     @cached_property
     def _blocks(self) -> tuple[np.ndarray, Edges]:
@@ -133,24 +157,21 @@ class Outlook:
     @cached_property
     def _level(self) -> Level:
         events, mean, (edges, points) = self.risk.events, self.mean, self._blocks
-        clock = Clock("calendar", tuple(edges.tolist()))
-        specs = [dataclasses.replace(mean.specs[term], clock=clock) for term in self.drifting]
+        labels, quick = self._prediction.labels, self.at_level(mean, 0.0)
         past = RiskSet(events.replace(t_start=edges[0], t_end=edges[-1]))
-        exposures = Exposures(specs, past, mean.rhythm_clock).under(mean.rhythm)
-        rates = self._prediction.rates(points)
-        expected, background = np.zeros(clock.size), np.zeros(len(points.t))
-        for term, exposure in zip(self.drifting, exposures, strict=True):
-            factors, own_clock = self._fitted.factors[term], mean.specs[term].clock
-            assert own_clock is not None
-            last = factors.curve[:, -1]
-            expected += (factors.scale * last) @ exposure.of_cells(factors)
-            fitted = factors.curve.T[own_clock.cell_at(points.t, events.timeline)]
-            background += (rates[term] / np.maximum(fitted, _TINY)) @ last
-        others = sum(r.sum(axis=1) for term, r in enumerate(rates) if term not in self.drifting)
-        share = background / np.maximum(background + others, _TINY)
-        inside = points.t > edges[0]
-        block = clock.cell_at(points.t[inside], events.timeline)
-        return Level.filtered(Blocks(expected, block, share[inside]))
+        slow = dataclasses.replace(mean, factors=tuple(map(_rest, mean.factors, quick.factors)))
+        expected = Compensator(mean, past, labels).at(edges[1:], [slow]).steps
+        points = points.at(points.t > edges[0])
+        rates = PointRates(mean, self.risk, points, labels).total
+        share = rates(slow.factors) / np.maximum(rates(mean.factors), _TINY)
+        return Level.filtered(Blocks(expected, np.searchsorted(edges[1:-1], points.t), share))
+
+
+def _rest(whole: Factors, part: Factors) -> Factors:
+    """What a term has beyond a part of it, which has zeros in its scale or its curve."""
+    if whole.curve is part.curve:
+        return whole._replace(scale=whole.scale - part.scale)
+    return whole._replace(curve=whole.curve - part.curve)
 
 
 def scaled(rate: Rate, terms: Iterable[int], by: float) -> Rate:

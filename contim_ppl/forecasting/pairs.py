@@ -16,7 +16,7 @@ import numpy as np
 
 from contim_ppl.arrays import Grouping
 from contim_ppl.forecasting.cascades import Cascades, Futures
-from contim_ppl.forecasting.outlook import Outlook, scaled
+from contim_ppl.forecasting.outlook import Outlook
 from contim_ppl.forecasting.pair_table import PairTable
 from contim_ppl.forecasting.spread import Spread, stretches
 from contim_ppl.prediction import with_new_nodes
@@ -36,7 +36,7 @@ class PairForecast(NamedTuple):
 
 def pair_forecast(outlook: Outlook, futures: Futures, risk: RiskSet) -> PairForecast:
     """The tables for the window and the nodes of `risk`."""
-    rate = with_new_nodes(scaled(outlook.mean, outlook.drifting, futures.level), risk)
+    rate = with_new_nodes(outlook.at_level(outlook.mean, futures.level), risk)
     events, sample, size = risk.events, futures.sample, risk.events.num_nodes
     reached = _Reached(sample, risk)
     simulated = sample.brood.edges.as_triggers(events.directed)

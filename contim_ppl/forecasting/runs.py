@@ -9,7 +9,7 @@ from contim_ppl.arguments import check_counts
 from contim_ppl.forecasting.cascades import Futures
 from contim_ppl.forecasting.forecast import Forecast, StreamForecast
 from contim_ppl.forecasting.horizon import Horizon
-from contim_ppl.forecasting.outlook import Outlook, scaled
+from contim_ppl.forecasting.outlook import Outlook
 from contim_ppl.posterior import Posterior
 from contim_ppl.rate import Rate
 from contim_ppl.simulation import MAX_EVENTS, Simulator
@@ -66,7 +66,7 @@ def simulate(
     usual = _CAP_OVER_USUAL * outlook.count_at_training_pace
     cap = max_events or int(np.clip(usual, _LOWEST_CAP, MAX_EVENTS))
     for level in outlook.levels(num_samples or 1, rng):
-        rate = scaled(outlook.draw(int(rng.integers(fit.num_rates))), outlook.drifting, level)
+        rate = outlook.at_level(outlook.draw(int(rng.integers(fit.num_rates))), level)
         labels = outlook.history_labels(np.arange(len(risk.history)), rng)
         edges = Simulator(rate, risk, rng, cap).run(labels).edges
         results.append(horizon.filled(edges, average.reach))

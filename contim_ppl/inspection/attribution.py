@@ -8,7 +8,6 @@ import pandas as pd
 
 from contim_ppl.arrays import product
 from contim_ppl.inspection.causes import NO_PARENT, Causes, find_causes
-from contim_ppl.inspection.compensator import Compensator
 from contim_ppl.inspection.rows import Scored, component_names, curve_name, draws_of
 from contim_ppl.posterior import Posterior
 from contim_ppl.relations import REPLY
@@ -138,7 +137,7 @@ def surprise_table(scored: Scored) -> pd.DataFrame:
     """See `Fit.surprise`."""
     rates = sum(own.sum(axis=1) for own in find_causes(scored, with_parents=False).rates)
     t = scored.points.t
-    total = Compensator(scored).at(t, scored.members)
+    total = scored.compensator.at(t, scored.members)
     overall = np.maximum(total.level, np.maximum(rates, 1e-300))
     rhythm = scored.members[0].rhythm_at(t, scored.events.timeline)
     mean_gap = (scored.risk.duration or 1.0) / len(t)

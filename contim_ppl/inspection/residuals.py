@@ -10,7 +10,6 @@ import pandas as pd
 from scipy.special import kolmogorov
 
 from contim_ppl.data.labels import label_index
-from contim_ppl.inspection.compensator import Compensator
 from contim_ppl.inspection.one_step import OneStep
 from contim_ppl.inspection.rows import Scored, own_rng
 from contim_ppl.relations import Edges, End
@@ -94,7 +93,7 @@ def residuals(scored: Scored, by: str | None, seed: int) -> Residuals:
     if by is not None:
         return _by_group(scored, points, "sender" if scored.is_streams else by, rng)
     marks = np.append(np.sort(points.t), scored.events.t_end)
-    steps = Compensator(scored).at(marks, scored.members).steps
+    steps = scored.compensator.at(marks, scored.members).steps
     counts = pd.DataFrame({"events": len(points.t), "expected": steps.sum()}, index=["all"])
     return Residuals(steps[:-1], np.zeros(len(points.t), int), counts)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from contim_ppl.arguments import check_counts
+from contim_ppl.compensator import Compensator
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.posterior import Posterior
 from contim_ppl.prediction import Prediction
@@ -43,6 +44,11 @@ class Scored:
         self.risk, self.specs = self.prediction.risk, self.prediction.specs
         self.members = [self.prediction.member(index) for index in range(len(members))]
         self.points = Edges.of(self.events).at(self.risk.scored)
+
+    @cached_property
+    def compensator(self) -> Compensator:
+        """For the rate of the whole network."""
+        return Compensator(self.members[0], self.risk, self.prediction.labels)
 
     @cached_property
     def nodes(self) -> pd.Index:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl.arrays import numerics
-from contim_ppl.inspection.rows import Scored
+from contim_ppl.arrays import Array, numerics
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.exposure import Exposures
 from contim_ppl.likelihood.overlap import Recording
 from contim_ppl.rate import Rate
+from contim_ppl.risk import RiskSet
 
 _TRIGGERS_AT_ONCE = 16_384
 
@@ -32,24 +32,28 @@ class Compensator:
     """Without its rhythm, the total rate is a step function: this sums its jumps.
 
     A trigger makes one jump at each edge of a lag clock, so the work is events × cells.
+
+    Args:
+        like: A rate with the terms and the clocks of those to come.
+        risk: The window, with the events that act as triggers.
+        labels: For a clustered model, each event's label probabilities.
     """
 
-    def __init__(self, scored: Scored) -> None:
-        self._scored, self._risk = scored, scored.risk
-        rhythm_clock = scored.members[0].rhythm_clock
-        self._exposures = Exposures(scored.specs, scored.risk, rhythm_clock)
-        self._recording = Recording.of(scored.risk, rhythm_clock)
-        self._share = 1.0 if scored.events.directed else 0.5
+    def __init__(self, like: Rate, risk: RiskSet, labels: Array) -> None:
+        self._specs, self._risk, self._labels = like.specs, risk, labels
+        self._exposures = Exposures(like.specs, risk, like.rhythm_clock)
+        self._recording = Recording.of(risk, like.rhythm_clock)
+        self._share = 1.0 if risk.events.directed else 0.5
         self._pairs, self._runs = self._exposures.pairs, list[_Run]()
-        for term, spec in enumerate(scored.specs):
+        for term, spec in enumerate(like.specs):
             if spec.relation:
                 self._add(term, self._exposures.overlap(term))
 
     def at(self, t: np.ndarray, members: Sequence[Rate]) -> Totals:
         """The totals at sorted times, for the mean of some members that share a rhythm."""
-        events, rhythm = self._scored.events, members[0].rhythm
+        events, rhythm = self._risk.events, members[0].rhythm
         jumps = _Jumps(np.append(events.t_start, t), self._recording, rhythm)
-        for term, spec in enumerate(self._scored.specs):
+        for term, spec in enumerate(self._specs):
             if spec.relation is None:
                 cuts, epochs, cells = self._stretches(spec.clock)
                 level = self._loads([term], members)[cells, epochs]
@@ -59,10 +63,11 @@ class Compensator:
                 (np.diff(self._loads(terms, members), axis=0, prepend=0, append=0), row)
                 for terms, row in run.sources.values()
             ]
+            edges = np.flatnonzero(np.any([table.any(axis=1) for table, _ in tables], axis=0))
             for start in range(0, len(run.t), _TRIGGERS_AT_ONCE):
                 part = slice(start, start + _TRIGGERS_AT_ONCE)
-                for cell, edge in enumerate(run.edges):
-                    when = run.t[part] + edge
+                for cell in edges:
+                    when = run.t[part] + run.edges[cell]
                     if self._risk.changes:
                         when = np.minimum(np.maximum(when, run.earliest[part]), run.latest[part])
                     jumps.add(when, sum(table[cell].take(row[part]) for table, row in tables))
@@ -85,7 +90,7 @@ class Compensator:
             for member, term in itertools.product(members, terms):
                 factors = member.factors[term]
                 if term == member.labelled_reply:
-                    weights = self._scored.prediction.labels
+                    weights = self._labels
                 else:
                     weights = self._pairs[term].weights(factors)
                 level = heights(member.specs[term], factors) * (self._share / len(members))
@@ -94,7 +99,7 @@ class Compensator:
 
     def _stretches(self, clock: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Cuts between which a background is constant, and each stretch's epoch and cell."""
-        events, epochs = self._scored.events, self._risk.epochs
+        events, epochs = self._risk.events, self._risk.epochs
         breaks = clock.breaks(events.t_start, events.t_end, events.timeline) if clock else []
         inner = np.union1d(epochs, breaks)
         inner = inner[(inner > epochs[0]) & (inner < epochs[-1])]
