@@ -148,6 +148,8 @@ class Engine:
                 curve.move(state, *data, rng)
             if curve.scale:
                 curve.scale.draw(state, counts, rng)
+                if ridge_moves:
+                    curve.jump(state, *curve.data(state, counts), rng)
             if curve is self.rhythm:
                 self.refresh_exposures(state)
         for block in self._scales:

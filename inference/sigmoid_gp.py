@@ -10,6 +10,7 @@ from contim_ppl import polya_gamma
 from contim_ppl.arrays import Array, sigmoid, sum_to
 from contim_ppl.inference import ridge
 from contim_ppl.inference.hypers import WALK_ACCEPTANCE, Evidence, Hyper
+from contim_ppl.inference.jump import jump
 from contim_ppl.inference.plan import RHYTHM
 from contim_ppl.inference.ridge import CellData
 from contim_ppl.inference.state import SMALLEST, State, Wiring
@@ -18,6 +19,7 @@ from contim_ppl.terms import Factors
 
 _FIXED_SCALE = 1e30  # a Gamma(a, a) prior this tight holds a scale at one
 _HMC_ACCEPTANCE = 0.8
+_SATURATED_SLOPE = 0.75  # of log σ; above it, the ridge is straight enough for HMC
 _TRIED_STEPS = np.array([0.0, 0.1, 0.35, 1.0])
 
 
@@ -155,8 +157,9 @@ class CurveBlock:
         """The ridge moves. They integrate the scale out, so it must be drawn next."""
         key = f"{self.name} slope"
         if state.adapting or key not in state.tuning:
-            slope = 1 - state.mean[self.name]
-            state.tuning[key] = 0.95 * state.tuning.get(key, slope) + 0.05 * slope
+            # The memory grows with the warm-up, so that one excursion cannot set the metric.
+            slope, weight = 1 - state.mean[self.name], 1 / (state.iteration + 2)
+            state.tuning[key] = (1 - weight) * state.tuning.get(key, slope) + weight * slope
         names = [self.name, *(hyper.name for hyper in self.hypers)]
         steps = [np.broadcast_to(state.tuned_step(self.name, 0.2), self.batch)]
         steps += [
@@ -178,6 +181,19 @@ class CurveBlock:
             state.value[name] = value
             state.tune(name, step, rate - target)
         self.set(state, values[0])
+
+    def jump(self, state: State, count: Array, exposure: Array, rng: np.random.Generator) -> None:
+        """Move the scale and the curve together, if the warm-up found the curve near its top."""
+        if self.scale is None or state.tuning[f"{self.name} slope"].min() > _SATURATED_SLOPE:
+            return
+        key, basis = f"{self.name} jump", self.scales(state)[..., None, :] * self.features
+        step, data = state.tuned_step(key, 0.3), self._collapsed(state, count, exposure)
+        coefficients, by, accepted = jump(
+            basis, self.level, state.value[self.name], data, step, rng
+        )
+        state.tune(key, step, accepted - WALK_ACCEPTANCE)
+        self.set(state, coefficients)
+        self.scale.rescale(state, by.reshape(self.scale.shape))
 
     def bound(self, state: State) -> float:
         """Minus the divergence from the prior."""

@@ -9,8 +9,9 @@ from sampler_programs import NETWORKS, tiny_events
 
 import contim_ppl as cp
 from contim_ppl.arrays import numerics
-from contim_ppl.inference import hypers, ridge
+from contim_ppl.inference import hypers, ridge, sigmoid_gp
 from contim_ppl.inference.engine import Engine
+from contim_ppl.inference.jump import jump
 from contim_ppl.inference.rescaling import Rescaling
 from contim_ppl.inference.weights import GammaBlock
 from contim_ppl.priors import sample_weights
@@ -38,8 +39,8 @@ def curves(events, learned):
     numpyro.sample("events", cp.EdgeProcess(events, [cp.background(scale, f)]), obs=events)
 
 
-def moved_curves(learned, step):
-    """Exact posterior draws given cell counts, before and after a ridge move and a new scale."""
+def moved_curves(learned, step, by_jumps=False):
+    """Exact posterior draws given cell counts, before and after two ridge moves or two jumps."""
     engine, rng = Engine.of(curves, EVENTS, {"learned": learned}), np.random.default_rng(0)
     block, values = block_of(engine, "f"), {"scale": rng.gamma(1.5, 0.2, REPLICATES)}
     values["f"] = rng.standard_normal(engine.plan.shapes["f"])
@@ -49,6 +50,7 @@ def moved_curves(learned, step):
     state = engine.state_at(values)
     # The metric may be anything that does not depend on the present curve.
     state.tuning = {"f slope": np.full(state.mean["f"].shape, 0.5), "f": (step, 0)}
+    state.tuning["f jump"] = step, 0
     exposure = state.cells(0)
     count = rng.poisson(exposure * values["scale"][:, None] * state.mean["f"]) * 1.0
     counts = [Slots(count.sum(axis=1), None, None, None, count)]
@@ -61,8 +63,11 @@ def moved_curves(learned, step):
 
     before = statistics()
     for _ in range(2):
-        block.move(state, *block.data(state, counts), rng)
-        block.scale.draw(state, counts, rng)
+        if by_jumps:
+            block.jump(state, *block.data(state, counts), rng)
+        else:
+            block.move(state, *block.data(state, counts), rng)
+            block.scale.draw(state, counts, rng)
     return before, statistics()
 
 
@@ -87,6 +92,19 @@ def test_a_ridge_move_that_miscounts_the_scale_is_caught(monkeypatch):
 
     monkeypatch.setattr(ridge, "move", miscounting)
     assert failures(*moved_curves(learned=False, step=0.5))
+
+
+def test_the_jump_is_invariant_until_it_miscounts_the_scale(monkeypatch):
+    before, after = moved_curves(learned=True, step=0.6, by_jumps=True)
+    assert not failures(before, after)
+    assert np.mean(before["scale"] != after["scale"]) > 0.8
+    assert np.mean(before["f"] != after["f"]) > 0.8
+
+    def miscounting(basis, level, coefficients, data, *rest):
+        return jump(basis, level, coefficients, data._replace(shape=data.shape + 0.5), *rest)
+
+    monkeypatch.setattr(sigmoid_gp, "jump", miscounting)
+    assert failures(*moved_curves(learned=True, step=0.6, by_jumps=True))
 
 
 def shared_weights(events):
