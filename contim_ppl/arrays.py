@@ -42,7 +42,17 @@ def sigmoid(x: Array) -> Array:
 
 def take(table: Array, index: Array) -> Array:
     """Rows of a table; several times faster than fancy indexing in NumPy."""
+    if isinstance(table, np.ndarray) and isinstance(index, np.ndarray):
+        return table.take(index, axis=0)
     return namespace(table, index).take(table, index, axis=0)
+
+
+def assigned(array: Array, index: Any, values: Array) -> Array:
+    """The array with some entries set: in place if it is NumPy's."""
+    if isinstance(array, jax.Array):
+        return array.at[index].set(values)
+    array[index] = values
+    return array
 
 
 def product(*arrays: Array) -> Array:
@@ -75,6 +85,14 @@ def padded(array: Array, size: int) -> Array:
     if len(array) == size:
         return array
     return xp.concatenate([array, xp.zeros((size - len(array), *array.shape[1:]), array.dtype)])
+
+
+def stable_order(key: np.ndarray) -> np.ndarray:
+    """The stable `argsort` of integers. Sorting them with their places attached is far quicker."""
+    bits = len(key).bit_length()
+    if int(np.abs(key).max(initial=0)).bit_length() + bits > 62:
+        return np.argsort(key, kind="stable")
+    return np.sort((key.astype(np.int64) << bits) | np.arange(len(key))) & ((1 << bits) - 1)
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

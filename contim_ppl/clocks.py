@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from contim_ppl.arguments import check_counts
+from contim_ppl.arrays import stable_order
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.data.timeline import Timeline
@@ -144,7 +145,7 @@ def _short_gap(events: Events) -> float:
     gaps = np.diff(events.t[latest])
     if isinstance(events, EdgeEvents):
         node = np.column_stack([events.source[latest], events.target[latest]]).ravel()
-        order = np.argsort(node, kind="stable")
+        order = stable_order(node)
         gaps = np.diff(np.repeat(events.t[latest], 2)[order])[np.diff(node[order]) == 0]
     gaps = gaps[gaps > 0]
     typical = np.quantile(gaps, 0.02, method="lower") if len(gaps) else _span(events) / 1e4

@@ -126,8 +126,8 @@ class _Jumps:
     """
 
     def __init__(self, marks: np.ndarray, recording: Recording, rhythm: Any) -> None:
-        self._marks, self._recording, self._rhythm = marks, recording, rhythm
-        self._elapsed = recording.elapsed(np.append(marks, marks[-1]), rhythm)
+        self._marks, self._recording, self._table = marks, recording, recording.table(rhythm)
+        self._elapsed = recording.interpolate(np.append(marks, marks[-1]), self._table)
         self._change, self._partial = np.zeros((2, len(marks) + 1))
 
     def add(self, when: np.ndarray, size: Any) -> None:
@@ -136,7 +136,7 @@ class _Jumps:
         if low == len(self._marks):
             return
         mark, reached = np.searchsorted(self._marks[low:high], when, "right"), slice(low, high + 1)
-        held = self._elapsed[reached].take(mark) - self._recording.elapsed(when, self._rhythm)
+        held = self._elapsed[reached].take(mark) - self._recording.interpolate(when, self._table)
         self._change[reached] += np.bincount(mark, size, high + 1 - low)
         self._partial[reached] += np.bincount(mark, size * held, high + 1 - low)
 

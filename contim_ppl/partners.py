@@ -6,12 +6,12 @@ moves a node's rate between pairs and leaves the integral of the rate as it was.
 
 import bisect
 import dataclasses
-from collections import defaultdict
 from typing import Literal, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from contim_ppl.arrays import stable_order
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.relations import Edges, End, Triggers
 from contim_ppl.risk import RiskSet
@@ -99,10 +99,10 @@ def usual(events: EdgeEvents) -> list[Partners]:
 
 def _listings(edges: Edges, num_nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Owner of the list, partner and time, four times for each event, in the events' order."""
-    everybody = np.full_like(edges.sender, num_nodes)
-    owner = np.column_stack([edges.sender, edges.receiver, everybody, everybody]).ravel()
-    partner = np.column_stack([edges.receiver, edges.sender] * 2).ravel()
-    return owner, partner.astype(np.int32), np.repeat(edges.t, 4)
+    owner, partner = np.full((2, len(edges.t), 4), num_nodes, np.int32)
+    owner[:, 0] = partner[:, 1] = partner[:, 3] = edges.sender
+    owner[:, 1] = partner[:, 0] = partner[:, 2] = edges.receiver
+    return owner.ravel(), partner.ravel(), edges.t.repeat(4)
 
 
 class ContactIndex:
@@ -126,15 +126,24 @@ class ContactLog:
     """`Contacts` that a simulation adds to as it goes."""
 
     def __init__(self, edges: Edges, num_nodes: int) -> None:
-        self._num_nodes = num_nodes
-        self._lists: dict[int, tuple[list[float], list[int]]] = defaultdict(lambda: ([], []))
-        self.add(edges)
+        self._num_nodes, self._lists = num_nodes, dict[int, tuple[list[float], list[int]]]()
+        owner, partner, t = _listings(edges, num_nodes)
+        order = stable_order(owner)
+        self._past = t[order], partner[order]
+        self._bounds = np.searchsorted(owner[order], np.arange(num_nodes + 2))
+
+    def _list(self, owner: int) -> tuple[list[float], list[int]]:
+        """A node's times and partners. A long past is only turned into lists where it is read."""
+        if owner not in self._lists:
+            rows = slice(*self._bounds[owner : owner + 2])
+            self._lists[owner] = self._past[0][rows].tolist(), self._past[1][rows].tolist()
+        return self._lists[owner]
 
     def add(self, edges: Edges) -> None:
         """Record more events, at any times."""
         columns = (column.tolist() for column in _listings(edges, self._num_nodes))
         for owner, partner, t in zip(*columns, strict=True):
-            times, partners = self._lists[owner]
+            times, partners = self._list(owner)
             place = bisect.bisect_right(times, t)
             times.insert(place, t)
             partners.insert(place, partner)
@@ -142,7 +151,7 @@ class ContactLog:
     def last(self, node: np.ndarray, t: np.ndarray, size: int) -> np.ndarray:
         listed = np.full((len(node), size), _NOBODY, np.int32)
         for row, owner, time in zip(listed, node.tolist(), t.tolist(), strict=True):
-            times, partners = self._lists[owner]
+            times, partners = self._list(owner)
             stop = bisect.bisect_left(times, time)
             row[size - min(stop, size) :] = partners[max(stop - size, 0) : stop]
         return listed

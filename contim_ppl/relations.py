@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from contim_ppl.arrays import stable_order
 from contim_ppl.clocks import Clock
 from contim_ppl.data.edges import EdgeEvents
 
@@ -112,14 +113,14 @@ class Triggers:
     """
 
     def __init__(self, key: np.ndarray, t: np.ndarray) -> None:
-        self.order = np.argsort(key, kind="stable")
+        self.order = stable_order(key)
         # NumPy orders complex numbers by real part first, so one search finds key and time.
-        self._keys = key[self.order]
-        self._sorted = self._keys + 1j * t[self.order]
+        self._keys, self._t = key[self.order], t[self.order]
+        self._sorted = self._keys + 1j * self._t
 
     def before(self, key: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The run of triggers with each key that are strictly earlier than each time."""
-        order = np.argsort(key, kind="stable")  # searches in order are several times faster
+        order = stable_order(key)  # searches in order are several times faster
         first, stop = np.empty((2, len(key)), np.int64)
         first[order] = np.searchsorted(self._keys, key[order])
         stop[order] = np.searchsorted(self._sorted, key[order] + 1j * t[order])
@@ -137,18 +138,21 @@ class Triggers:
         """
         first, stop = self.before(key, t)
         query = np.flatnonzero(stop > first)
-        query = query[np.argsort(stop[query], kind="stable")]
+        query = query[stable_order(stop[query])]
         first, stop, point = first[query], stop[query], key[query] + 1j * t[query]
         reach = np.append(clock.edges[1:], np.inf)
         while len(query):
-            cell = np.searchsorted(clock.edges[1:], point.imag - self._sorted.imag[stop - 1])
+            cell = np.searchsorted(clock.edges[1:], point.imag - self._t[stop - 1])
             if (beyond := cell == clock.size).any():
                 query, first, stop, point, cell = (
                     x[~beyond] for x in (query, first, stop, point, cell)
                 )
-            start = np.minimum(np.searchsorted(self._sorted, point - 1j * reach[cell]), stop - 1)
+            # Many a cell holds one trigger, and then there is nothing to search for.
+            start, oldest = stop - 1, point - 1j * reach[cell]
+            has_more = np.flatnonzero((start > first) & (self._t[start - 1] >= oldest.imag))
+            start[has_more] = np.searchsorted(self._sorted, oldest[has_more])
             yield ParentRuns(query, cell, start, stop)
-            more = start > first
+            more = np.flatnonzero(start > first)
             query, first, stop, point = query[more], first[more], start[more], point[more]
 
 
@@ -161,6 +165,6 @@ def parent_runs(
     nothing = ParentRuns(*np.empty((4, 0), np.int64))
     rounds = [nothing, *triggers.runs(points.key(relation.target, size), points.t, clock)]
     runs = ParentRuns(*map(np.concatenate, zip(*rounds, strict=True)))
-    order = np.argsort(runs.query, kind="stable")
+    order = stable_order(runs.query)
     rows = triggers.order if events.directed else triggers.order // 2
     return ParentRuns(*(column[order] for column in runs)), rows

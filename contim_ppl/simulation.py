@@ -46,9 +46,28 @@ class Brood(NamedTuple):
     @classmethod
     def join(cls, broods: list["Brood"]) -> "Brood":
         """Several broods as one."""
-        none = np.empty(0, np.int64)
-        empty = cls(none, none, np.empty(0), none, none, np.empty(0), none)
-        return cls(*map(np.concatenate, zip(empty, *broods, strict=True)))
+        broods = [brood for brood in broods if len(brood.t)] or [_NO_EVENTS]
+        if len(broods) == 1:
+            return broods[0]
+        return cls(*map(np.concatenate, zip(*broods, strict=True)))
+
+
+_NO_EVENTS = Brood(*(np.empty(0, kind) for kind in (int, int, float, int, int, float, int)))
+
+
+class _Integrals(NamedTuple):
+    """Each component's integral up to some knots in lag or time, and its slope after them."""
+
+    knots: np.ndarray
+    integrals: np.ndarray
+    slopes: np.ndarray
+
+    def at(self, x: np.ndarray) -> np.ndarray:
+        """The integrals up to x, with the components on a further axis."""
+        x = np.maximum(x, self.knots[0])
+        knot = self.knots.searchsorted(x, "right") - 1
+        beyond = (x - self.knots[knot])[..., None]
+        return self.integrals.take(knot, axis=0) + self.slopes.take(knot, axis=0) * beyond
 
 
 class Simulator:
@@ -71,6 +90,7 @@ class Simulator:
         peak = 1.0 if rate.rhythm is None else rate.rhythm.max()
         self._peak, ways = peak, 1 if self.events.directed else 2
         self._curves = [self._cumulative(term, peak / ways) for term in range(len(rate.specs))]
+        self._window = np.array([[self.events.t_start], [self.events.t_end]])
         self._running: dict[tuple[int, End], np.ndarray] = {}
 
     def run(self, history_labels: np.ndarray | None = None) -> Brood:
@@ -87,11 +107,12 @@ class Simulator:
                 # A partner rule reads all earlier events, so open ends are filled in time order.
                 assert contacts is not None
                 brood = self.fill(heapq.heappop(waiting)[2], contacts)
-            is_open = (brood.sender == _OPEN) | (brood.receiver == _OPEN)
-            for row in np.flatnonzero(is_open):
-                heapq.heappush(waiting, (brood.t[row], id(one := brood.at(np.array([row]))), one))
+            is_open = np.minimum(brood.sender, brood.receiver) == _OPEN
+            for row in is_open.nonzero()[0].tolist():
+                one = brood.at(slice(row, row + 1))
+                heapq.heappush(waiting, (float(one.t[0]), id(one), one))
             done.append(brood := brood.at(~is_open))
-            if contacts:
+            if contacts and len(brood.t):
                 contacts.add(brood.edges)
             brood = self.offspring(brood.edges, brood.label)
         brood = Brood.join(done)
@@ -130,8 +151,7 @@ class Simulator:
                 )
         return brood._replace(sender=ends["sender"], receiver=ends["receiver"])
 
-    def _cumulative(self, term: int, boost: float) -> tuple[np.ndarray, np.ndarray]:
-        """A term's knots in lag or time, and each component's integral up to them."""
+    def _cumulative(self, term: int, boost: float) -> _Integrals:
         spec, factors, events = self.rate.specs[term], self.rate.factors[term], self.events
         level, knots = heights(spec, factors) * boost, np.array([events.t_start, events.t_end])
         if spec.clock and spec.relation:
@@ -142,38 +162,39 @@ class Simulator:
             level = level[:, spec.clock.cell_at((knots[1:] + knots[:-1]) / 2, events.timeline)]
         if factors.pair is not None:
             level = level * factors.pair.max(axis=(0, 1))[:, None]
-        return knots, np.pad(np.cumsum(level * np.diff(knots), axis=1), [(0, 0), (1, 0)])
+        none = np.zeros((1, spec.components))
+        integrals = np.cumsum(level * np.diff(knots), axis=1).T
+        return _Integrals(knots, np.vstack([none, integrals]), np.vstack([level.T, none]))
 
     def _spawn(
         self, term: int, t: np.ndarray, fixed: dict[End, np.ndarray], only: np.ndarray | None
     ) -> Brood:
         """Proposals of one term from triggers at times t, through component `only` if given."""
         spec, factors, rng = self.rate.specs[term], self.rate.factors[term], self.rng
-        knots, integrals = self._curves[term]
-        low, high = (
-            np.column_stack([np.interp(bound - t, knots, integral) for integral in integrals])
-            for bound in (self.events.t_start, self.events.t_end)
-        )
+        curve = self._curves[term]
+        low, high = curve.at(self._window - t)
         drawn = [] if spec.partners else [end for end in _ENDS if end not in fixed]
         tables = {end: getattr(factors, end) for end in fixed}
         mass = product(
-            high - low,
+            np.maximum(high - low, 0),
             *(take(table, fixed[end]) for end, table in tables.items() if table is not None),
             *(self._running_weights(term, end)[:, -1] for end in drawn),
             None if only is None else only[:, None] == np.arange(spec.components),
         )
-        running = np.cumsum(mass.ravel())
+        running = mass.cumsum()
         if not running[-1] < 20 * self._max_events + 1e4:
             raise self._explosion()
-        places = np.sort(rng.random(rng.poisson(running[-1]))) * running[-1]
+        if not (size := rng.poisson(running[-1])):
+            return _NO_EVENTS
+        places = np.sort(rng.random(size)) * running[-1]
         trigger, component = np.divmod(np.searchsorted(running, places, "right"), spec.components)
-        size = len(trigger)
-        level = rng.uniform(low[trigger, component], high[trigger, component])
+        low, high = low[trigger, component], high[trigger, component]
+        level = low + (high - low) * rng.random(size)
         lag = np.empty(size)
         ends = {end: fixed[end][trigger] if end in fixed else np.full(size, _OPEN) for end in _ENDS}
-        for k in np.unique(component):
-            rows = np.flatnonzero(component == k)
-            lag[rows] = np.interp(level[rows], integrals[k], knots)
+        for k in np.bincount(component).nonzero()[0]:
+            rows = (component == k).nonzero()[0]
+            lag[rows] = np.interp(level[rows], curve.integrals[:, k], curve.knots)
             for end in drawn:
                 weights = self._running_weights(term, end)[k]
                 ends[end][rows] = np.searchsorted(

@@ -4,7 +4,7 @@ point processes": held-out log-likelihood and link AUC on four networks, split 7
 AUC is given over the whole test period, forecast at once, and over rolling weeks. Entries are the
 mean and standard error over seeds. The paper does not say how its AUCs were measured, so they
 cannot be compared with these directly. By default it runs College with two seeds; the full table
-is `--data email college overflow ubuntu --seeds 5`.
+is `--data email college overflow ubuntu --seeds 3`.
 """
 
 import argparse

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contim_ppl.arrays import Grouping
+from contim_ppl.arrays import Grouping, stable_order
 from contim_ppl.forecasting.cascades import Cascades, Futures
 from contim_ppl.forecasting.outlook import Outlook
 from contim_ppl.forecasting.pair_table import PairTable
@@ -151,7 +151,7 @@ class _Reached:
         hits, room = self._hits, self._size ** len(relation.trigger)
         key = self._root * room + self._triggers.key(relation.trigger, self._size)
         wanted = self._root[hits] * room + self._triggers.at(hits).key(relation.target, self._size)
-        order = np.argsort(key, kind="stable")
+        order = stable_order(key)
         key, stride = key[order], len(key) + 2
         first, stop = (np.searchsorted(key, wanted, side) for side in ("left", "right"))  # type: ignore[call-overload]
         place = np.searchsorted(key, key) * stride + self._event[order] + 1

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl.arrays import numerics, product, take
+from contim_ppl.arrays import numerics, product, stable_order, take
 from contim_ppl.inspection.rows import Scored
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.parents import LabelledParents
@@ -216,7 +216,7 @@ class _Finder:
         if name not in self._indices:
             edges = self._edges.as_triggers(self._events.directed)
             key = edges.key((*ends, "sender") if by_sender else ends, self._events.num_nodes)
-            order = np.argsort(key, kind="stable")
+            order = stable_order(key)
             self._indices[name] = order, (key + 1j * edges.t)[order]
         return self._indices[name]
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from contim_ppl.arrays import Array, bucket, namespace, padded
+from contim_ppl.arrays import Array, Grouping, assigned, bucket, namespace, padded, take
 from contim_ppl.likelihood import scan
 from contim_ppl.likelihood.scan import Chunk, Layout, Packed
 from contim_ppl.likelihood.tables import Tables
@@ -54,15 +54,19 @@ class EventPass:
             rows, _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
         )
         self._rows = -(-rows // self._chunk) * self._chunk
+        # With few points in a large network, only their own nodes' weights are worth packing.
+        is_few = 4 * self.size < self._num_nodes
+        self._nodes = np.union1d(points.sender, points.receiver) if is_few else None
         tables = Tables(specs, risk)
         self.layout = tables.layout
         self.slices = scan.component_slices(self.layout)
 
         def build(part: slice) -> Chunk:
             own = points.at(part)
-            ends = (padded(end.astype(np.int32), self._rows) for end in own[:2])
+            ends = own[:2] if self._nodes is None else np.searchsorted(self._nodes, own[:2])
+            columns = (padded(end.astype(np.int32), self._rows) for end in ends)
             valid = np.arange(self._rows) < len(own.t)
-            return Chunk(*ends, valid, tables.columns(own, self._rows))  # type: ignore[call-arg]
+            return Chunk(*columns, valid, tables.columns(own, self._rows))  # type: ignore[call-arg]
 
         self._chunks = self._place(build)
 
@@ -137,15 +141,17 @@ class EventPass:
         return jax.tree.map(join, *shares)
 
     def _pack(self, factors: Sequence[Factors]) -> Packed:
-        xp = namespace(*jax.tree.leaves(factors))
-        size = max(bucket(self._num_nodes), 256)
+        xp, nodes = namespace(*jax.tree.leaves(factors)), self._nodes
+        used = self._num_nodes if nodes is None else len(nodes)
+        size = max(bucket(self._num_nodes if nodes is None else 2 * self.size), 256)
 
         def table(end: str) -> Array:
-            weights = [
-                np.ones((self._num_nodes, spec.components)) if weight is None else weight
-                for spec, weight in zip(self.specs, (getattr(f, end) for f in factors), strict=True)
-            ]
-            return padded(xp.concatenate(weights, axis=1), size)
+            packed = xp.ones((size, self.slices[-1].stop))
+            for part, weights in zip(self.slices, (getattr(f, end) for f in factors), strict=True):
+                if weights is not None:
+                    own = weights if nodes is None else take(weights, nodes)
+                    packed = assigned(packed, np.s_[:used, part], own)
+            return packed
 
         return Packed(
             table("sender"),
@@ -155,12 +161,18 @@ class EventPass:
         )
 
     def _unpack(self, counts: Packed) -> list[Factors]:
+        sender, receiver = (
+            table[: self._num_nodes]
+            if self._nodes is None
+            else Grouping(self._nodes, self._num_nodes).sum(table[: len(self._nodes)])
+            for table in counts[:2]
+        )
         terms = zip(self.specs, self.slices, counts.heights, counts.pairs, strict=True)
         return [
             Slots(
                 cells.sum(axis=1),
-                counts.sender[: self._num_nodes, part],
-                counts.receiver[: self._num_nodes, part],
+                sender[:, part],
+                receiver[:, part],
                 None if pair is None else pair.reshape(spec.num_groups, spec.num_groups, -1),
                 cells,
             )

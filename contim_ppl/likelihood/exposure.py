@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contim_ppl.arrays import Array
+from contim_ppl.arrays import Array, stable_order
 from contim_ppl.clocks import Clock
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.overlap import LagOverlap, Recording, TimeOverlap
@@ -137,7 +137,7 @@ class Exposures:
             spans = np.repeat(spans, epochs, axis=0)
             spans[:, 1] = np.maximum(spans[:, 1], np.tile(risk.epochs[:-1], len(triggers.t)))
             spans[:, 2] = np.minimum(spans[:, 2], np.tile(risk.epochs[1:], len(triggers.t)))
-        order = np.argsort(row, kind="stable")[: 0 if is_void else None]
+        order = stable_order(row)[: 0 if is_void else None]
         self._keys[name] = keys
         self._overlaps[name] = LagOverlap(
             self._recording, spec.clock, row[order], spans[order], len(keys) * epochs

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from contim_ppl.arrays import Array, Grouping, namespace, ranges, take
+from contim_ppl.arrays import Array, Grouping, namespace, ranges, stable_order, take
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.relations import Edges, parent_runs
 from contim_ppl.terms import TermSpec
@@ -25,7 +25,7 @@ class LabelledParents:
         runs, rows = parent_runs(events, spec.relation, spec.clock, points)
         stride = len(rows) + 1
         start, length = runs.cell * stride + runs.first, runs.stop - runs.first
-        order = np.argsort(start, kind="stable")
+        order = stable_order(start)
         covered = np.maximum.accumulate(np.append(0, (start + length)[order]))[:-1]
         fresh = np.maximum(start[order], covered)
         entries = ranges(fresh, np.maximum((start + length)[order] - fresh, 0))

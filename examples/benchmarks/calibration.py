@@ -24,7 +24,7 @@ from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.terms import Term
 
 RANKED_REPLICATES, WARMUP, RANKS, THINNING = 200, 60, 20, 8
-COVERAGE_REPLICATES, LEVEL = 30, 0.9
+COVERAGE_REPLICATES, LEVEL = 100, 0.9
 
 
 def random_events(nodes: int, size: int, end: int) -> cp.EdgeEvents:
@@ -39,7 +39,7 @@ def from_the_prior(engine: Engine, fewest: int, most: int) -> Iterator[tuple]:
     """Sites and rate of prior draws, with their events. Selecting on the events biases no rank."""
     program = engine.plan.program
     draws = Predictive(program.model, num_samples=2000, return_sites=list(program.shapes))(
-        jax.random.key(0), program.events, **program.options
+        jax.random.key(1), program.events, **program.options
     )
     draws = jax.tree.map(np.asarray, draws)
     rates = rate_of(engine.wiring, draws, 2000)
@@ -147,16 +147,19 @@ def variational_coverage(replicates: int = COVERAGE_REPLICATES) -> None:
     """Coverage where the model is right, and where it only approximates the truth."""
     print("| truth | data sets | median events | background rate | kernel | branching ratio |")
     print("|---|---|---|---|---|---|")
-    with numerics():
-        reference = Engine.of(cp.models.np_hp, random_events(30, 2000, 10**5), {"components": 2})
-        drawn = list(itertools.islice(from_the_prior(reference, 1000, 8000), replicates))
-    coverage("drawn from the prior, K=2", (case[1:] for case in drawn), components=2)
+    for size in (2, 1):
+        with numerics():
+            engine = Engine.of(
+                cp.models.np_hp, random_events(30, 2000, 10**5), {"components": size}
+            )
+            drawn = list(itertools.islice(from_the_prior(engine, 1000, 8000), replicates))
+        coverage(f"drawn from the prior, K={size}", (case[1:] for case in drawn), components=size)
     coverage("waves and a power law; defaults", map(smooth_truth, range(replicates)))
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", cp.DataWarning)
-    for table in (simulation_based_calibration, variational_coverage):
+    for table in (variational_coverage, simulation_based_calibration):
         began = time.process_time()
         table()
         print(f"\n{time.process_time() - began:.0f} CPU seconds\n")

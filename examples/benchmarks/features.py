@@ -1,8 +1,9 @@
 """Times every public feature, cold and warm, on simulated networks of three shapes.
 
 Each feature runs twice in a new process on one core. "cold" is the first call, with the imports and
-compilation that it needs, and "warm" is the second. "GB before" is the process's peak memory once
-its inputs are loaded, and "GB" its peak after both calls. Chains are 20 + 20 sweeps long.
+compilation that it needs, and "warm" is the second, which a call of over 20 s goes without. "GB" is
+the process's peak memory, inputs included. Chains are 20 + 20 sweeps long, and the predictive check
+simulates twice.
 
     python examples/benchmarks/features.py --sizes small --shapes ties --features vi forecast
 """
@@ -10,7 +11,6 @@ its inputs are loaded, and "GB" its peak after both calls. Chains are 20 + 20 sw
 import argparse
 import io
 import os
-import resource
 import sys
 import tempfile
 import warnings
@@ -26,8 +26,8 @@ from synthetic import network
 
 import contim_ppl as cp
 
-DAY = 86_400.0
-SIZES = {"small": 5_000, "large": 1_000_000}
+DAY, LONG_CALL = 86_400.0, 20.0
+SIZES = {"small": 5_000, "large": 200_000}
 SHAPES = {
     "busy": lambda events: network(events, 10),
     "sparse": lambda events: network(events, events // 2),
@@ -121,7 +121,7 @@ FEATURES = {
     "attribution": lambda x: x.fit().attribution,
     "surprise": lambda x: partial(x.fit().surprise, x.test()),
     "residuals": lambda x: partial(x.fit().residuals, by="node"),
-    "check": lambda x: partial(x.fit().predictive_check, x.test(), progress_bar=False),
+    "check": lambda x: partial(x.fit().predictive_check, x.test(), num_draws=2, progress_bar=False),
     "pointwise": lambda x: x.fit().pointwise_log_likelihood,
     "plots": lambda x: partial(plots, x.fit()),
     "save": lambda x: partial(x.fit().save, x.saved.with_name("copy.nc")),
@@ -140,13 +140,11 @@ def prepare(inputs, shape, size):
 def measure(inputs, feature):
     warnings.simplefilter("ignore")  # short chains and the like; the cost is the same
     call = FEATURES[feature](inputs)
-    row = {"feature": feature}
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     try:
-        row |= {f"{run}, CPU s": f"{timed(call)[1]:.3f}" for run in ("cold", "warm")}
+        cold = timed(call)[1]
+        return f"{cold:.2f} / " + (f"{timed(call)[1]:.2f}" if cold < LONG_CALL else "-")
     except (cp.ExplosionError, MemoryError) as error:
-        row["refused"] = type(error).__name__
-    return row | {"GB before": f"{before:.2f}"}
+        return type(error).__name__
 
 
 def main():
@@ -158,16 +156,15 @@ def main():
     one_core()
     os.environ["MPLBACKEND"] = "agg"
     for size in arguments.sizes:
+        rows = {name: {f"{size}: cold / warm CPU s (GB)": name} for name in arguments.features}
         for shape in arguments.shapes:
             with tempfile.TemporaryDirectory() as folder:
                 inputs = Inputs(Path(folder), arguments.model)
                 print(f"{size}, {shape}: {fresh(prepare, inputs, shape, size)[0]}\n", flush=True)
-                rows = []
-                for feature in arguments.features:
-                    row, memory = fresh(measure, inputs, feature)
-                    rows.append(row | {"GB": f"{memory:.2f}"})
-                    print(*rows[-1].values(), file=sys.stderr)  # a large run takes long
-            print_table(rows)
+                for feature, row in rows.items():
+                    row[shape] = "{} ({:.1f})".format(*fresh(measure, inputs, feature))
+                    print(feature, row[shape], file=sys.stderr)  # a large run takes long
+        print_table(list(rows.values()))
 
 
 if __name__ == "__main__":

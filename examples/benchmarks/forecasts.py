@@ -1,14 +1,14 @@
 """Accuracy, coverage and cost of forecasts. Name some of the parts to run only those."""
 
 import argparse
-import threading
+import tempfile
 import warnings
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import protocol
-import psutil
+from fresh import fresh
 
 import contim_ppl as cp
 
@@ -117,39 +117,28 @@ def rolling() -> list[dict[str, Any]]:
     return rows
 
 
-def with_peak_memory(call: Callable[[], Any]) -> tuple[float, float, float]:
-    """A call's CPU seconds, and the process's resident GB before it and at its peak."""
-    process, done = psutil.Process(), threading.Event()
-    sizes = [process.memory_info().rss]
+def saved_fit(model: str, path: Path) -> None:
+    train, _ = protocol.load("ubuntu")
+    with warnings.catch_warnings(action="ignore"):  # the cost hardly depends on convergence
+        fitted(model, train, max_iterations=10).save(path)
 
-    def watch() -> None:
-        while not done.wait(0.01):
-            sizes.append(process.memory_info().rss)
 
-    threading.Thread(target=watch, daemon=True).start()
-    seconds = protocol.timed(call)[1]
-    done.set()
-    return seconds, sizes[0] / 1e9, max(sizes) / 1e9
+def top_pairs(path: Path) -> tuple[int, float]:
+    fit = cp.load(path)
+    train = fit.events
+    call = lambda: fit.forecast(train, train.end, train.end + 7).top(100)  # noqa: E731
+    return train.num_nodes, protocol.timed(call)[1]
 
 
 def top() -> list[dict[str, Any]]:
-    """The cost of forecasting Ubuntu's next week and listing the 100 likeliest pairs."""
-    train, test = protocol.load("ubuntu")
+    """A new process loads a fit of Ubuntu, forecasts a week and lists the 100 likeliest pairs."""
     rows = []
     for model in MODELS:
-        fit = fitted(model, train, max_iterations=30)  # the cost hardly depends on convergence
-        seconds, before, peak = with_peak_memory(
-            lambda: fit.forecast(test, train.end, train.end + 7).top(100)  # noqa: B023
-        )
-        rows.append(
-            {
-                "model": model,
-                "nodes": f"{train.num_nodes:,}",
-                "CPU s": f"{seconds:.1f}",
-                "GB with the fit": f"{before:.2f}",
-                "GB at the peak": f"{peak:.2f}",
-            }
-        )
+        with tempfile.TemporaryDirectory() as folder:
+            fresh(saved_fit, model, path := Path(folder) / "fit.nc")
+            (nodes, seconds), peak = fresh(top_pairs, path)
+        costs = {"CPU s": f"{seconds:.1f}", "peak GB": f"{peak:.2f}"}
+        rows.append({"model": model, "nodes": f"{nodes:,}", **costs})
     return rows
 
 

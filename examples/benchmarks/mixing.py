@@ -21,7 +21,7 @@ from protocol import print_table, timed
 
 import contim_ppl as cp
 
-TOTALS = ["background_rate", "reply_kernel", "branching_ratio"]
+TOTALS = ["expected_events", "background_rate", "reply_kernel", "branching_ratio"]
 
 
 def diagnostics(title, draws, seconds=None):
@@ -67,6 +67,9 @@ def svi(rates=(0.03, 0.1), steps=1500, stride=300):
     model, rows = cp.models.np_hp, []
     fit, seconds = timed(lambda: cp.vi(model, train, progress_bar=False))
     results = {"`vi`": (fit.log_likelihood(test), seconds)}
+    chain = {"num_chains": 1, "num_warmup": 150, "num_samples": 100, "progress_bar": False}
+    post, seconds = timed(lambda: cp.gibbs(model, train, **chain))
+    results["`gibbs`, one chain of 150 + 100"] = post.log_likelihood(test), seconds
     for rate in rates:
         guide = AutoNormal(model, init_loc_fn=numpyro.infer.init_to_median)
         runner = SVI(model, guide, numpyro.optim.Adam(rate), Trace_ELBO())

@@ -13,7 +13,7 @@ from synthetic import network
 
 import contim_ppl as cp
 
-SIZES = ["1e6:1e4", "1e6:1e5", "1e7:1e4", "1e7:1e5", "1e7:1e6"]
+SIZES = ["1e6:1e4", "1e6:1e5", "1e7:1e4", "1e7:1e6"]
 
 
 def run(events, nodes):
