@@ -33,7 +33,7 @@ def save(path, panels, columns=2):
     """Draw panels, each a title and a function of `ax`, as one figure."""
     rows = -(-len(panels) // columns)
     figure, axes = plt.subplots(
-        rows, columns, figsize=(6 * columns, 3 * rows), layout="constrained"
+        rows, columns, figsize=(6 * columns, 3 * rows), layout="constrained", squeeze=False
     )
     for ax, (title, plot) in zip(axes.flat, panels.items(), strict=True):
         plot(ax=ax).set_title(title)
@@ -70,6 +70,13 @@ def gallery(folder, plain):
     save(folder / "fit-checks.png", {"residuals.plot()": residuals} | panels)
 
 
+def fan(folder, fit):
+    with warnings.catch_warnings(action="ignore", category=cp.DataWarning):
+        college, start = cp.datasets.college(), fit.events.end
+    plot = partial(fit.forecast(college, start, start + 86_400).plot, observed=college)
+    save(folder / "forecast-fan.png", {"college: the next day": plot}, columns=1)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--folder", type=Path, default=Path(__file__).parents[1] / "docs/figures")
@@ -82,6 +89,7 @@ def main():
     )
     supplement(folder, clustered, plain)
     gallery(folder, plain["college"])
+    fan(folder, clustered["college"])
 
 
 if __name__ == "__main__":

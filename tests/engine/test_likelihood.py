@@ -10,6 +10,7 @@ from oracle import Oracle
 from scipy.special import logsumexp
 
 import contim_ppl as cp
+from contim_ppl.arrays import stable_order
 from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.weights import Exposure
 from contim_ppl.likelihood.exposure import Exposures
@@ -41,6 +42,24 @@ def test_every_term_agrees_with_the_oracle(kind):
     points = Edges(*rng.integers(events.num_nodes, size=(2, 60)), rng.uniform(0, 12, 60))
     wanted = [oracle.intensity(*point) for point in zip(*points, strict=True)]
     np.testing.assert_allclose(prediction.intensity(points), wanted, rtol=1e-10)
+
+
+def test_a_pass_over_few_of_many_nodes_agrees_with_the_oracle():
+    events = tiny_network(size=3, nodes=14)
+    process, values = random_process(cp.models.np_hp, events, components=2)
+    oracle = Oracle(numbers(process), events)
+    assert log_prob(process, events) == pytest.approx(oracle.log_likelihood(), rel=1e-10)
+    engine = Engine.of(cp.models.np_hp, events, {"components": 2})
+    _, counts = engine.allocator.allocate(state := engine.state_at(values), state.rate())
+    for end, nodes in [("sender", events.source), ("receiver", events.target)]:
+        found = sum(getattr(own, end).sum(axis=1) for own in counts)
+        np.testing.assert_allclose(found, np.bincount(nodes, minlength=14), atol=1e-12)
+
+
+@pytest.mark.parametrize("highest", [3, 2**40, 2**62])
+def test_the_quick_stable_order_is_numpys(highest):
+    key = np.random.default_rng(0).choice([-1, 0, 1, 2, highest], 1000)
+    np.testing.assert_array_equal(stable_order(key), np.argsort(key, kind="stable"))
 
 
 @pytest.mark.parametrize("model", [cp.models.np_pp, cp.models.np_hp, cp.models.exponential_hawkes])

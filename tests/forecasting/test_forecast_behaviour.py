@@ -9,6 +9,7 @@ import pytest
 from known_rates import FALLING, fit_of, known
 
 import contim_ppl as cp
+from contim_ppl.clocks import Clock
 
 matplotlib.use("Agg")
 
@@ -66,6 +67,28 @@ def test_the_background_follows_its_level_long_after_training(rate):
     assert continued == pytest.approx(forecast.total.mean(), rel=0.2)
     if rate == 20:  # a steady background adds little to the Poisson spread
         assert forecast.total.std() < 1.25 * np.sqrt(100)
+
+
+@pytest.mark.parametrize("level", [0.3, 1.0, 1.4])
+def test_long_lags_follow_the_level_and_short_ones_do_not(level):
+    lags, empty = Clock("lag", (0.0, 0.01, 2.0, 12.0)), cp.EdgeEvents.empty(5, 0.0, 200.0)
+
+    def process(events, level):
+        """A repeat follows at once with probability 0.4, and after long with 0.3 × level."""
+        background = cp.background(level, cp.Curve(cp.clocks.calendar(events, 4), np.ones(4)))
+        kernel = cp.Curve(lags, np.array([0.4, 0, 0.3 * level]))
+        return cp.EdgeProcess(events, [background, cp.excitation(cp.relations.REPEAT, 3.0, kernel)])
+
+    events = process(empty, level).simulate(0)
+    train = events.window(end=20.0)
+    forecast = fit_of(train, process(train, 1.0)).forecast(events, 200, 201)
+    old = np.clip(201 - events.time, 2, 12) - np.clip(200 - events.time, 2, 12)
+    exact = level * (20 + 0.03 * old.sum()) / (1 - 0.4)
+    # The level is read from at least 1,500 slow events, so its error is about 3%.
+    assert forecast.total.mean() == pytest.approx(exact, rel=0.1)
+    assert forecast.nodes()["sent"].sum() == pytest.approx(exact, rel=0.1)
+    # The count's dispersion is 1/(1 − 0.4)² at every level, since quick repeats keep their pace.
+    assert forecast.total.var() / forecast.total.mean() == pytest.approx(1 / 0.6**2, rel=0.4)
 
 
 def test_a_stretch_past_the_record_is_simulated_and_not_taken_for_silence():
