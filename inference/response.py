@@ -18,6 +18,8 @@ from contim_ppl.terms import Factors
 
 _MOST_SCORES = 8_000_000  # events × parameters; more events than that are subsampled
 _KERNEL_STEPS = 4
+_TRUSTED_CHANGE = 1.2  # of a kernel site's log; the Gaussian does not hold further out
+_ROUNDING = 1e-13  # information below this share of the largest could come out negative
 
 
 class Scale(NamedTuple):
@@ -48,6 +50,10 @@ class Response:
         # For each curve, how its latent function and its log height move with each coefficient.
         self._bases = {c.name: c.scales(state)[..., None, :] * c.features for c in engine.curves}
         self._slopes = {curve.name: sigmoid(-curve.latent(state)) for curve in engine.curves}
+        self._cell_data = {}  # each cell's count and expected count
+        for curve in engine.curves:
+            data = engine.rhythm_data(state) if curve.is_rhythm else curve.data(state, counts)
+            self._cell_data[curve.name] = data[0], data[1] * state.mean[curve.name]
         self._covariances: dict[str, np.ndarray] = {}  # of each curve's coefficients
         if self._size:
             self._precision = self._information(rng) + np.diag(self._prior_precision())
@@ -63,15 +69,18 @@ class Response:
         The ascent fitted them to expected counts, which lack the noise of real ones and so pass
         for evidence that a curve is smooth.
         """
-        state = self._state.copy()
+        old, new = self._state, self._state.copy()
         for curve in self._engine.curves:
-            precision, scales = np.linalg.inv(self._covariances[curve.name]), curve.scales(state)
-            shift = (precision @ state.value[curve.name][..., None])[..., 0] / scales
-            gram = precision - np.eye(precision.shape[-1])
-            gram /= scales[..., :, None] * scales[..., None, :]
+            likelihood, names = self._likelihood(curve), [hyper.name for hyper in curve.hypers]
             for _ in range(_KERNEL_STEPS):
-                curve.fit_kernel(state, gram, shift)
-        return state
+                curve.fit_kernel(new, *likelihood)
+            changes = (np.abs(np.log(new.value[name] / old.value[name])) for name in names)
+            too_far = sum((change > _TRUSTED_CHANGE for change in changes), np.zeros(curve.batch))
+            for name in names:
+                stays = sum_to(too_far, np.shape(old.value[name])) > 0
+                new.value[name] = np.where(stays, old.value[name], new.value[name])
+                new.spread[name] = np.where(stays, old.spread[name], new.spread[name])
+        return new
 
     def freedom(self, term: int) -> Array:
         """How many coefficients of each of a term's curves the events decide."""
@@ -101,6 +110,21 @@ class Response:
                 own = changes[name].reshape(size, -1, pull.shape[1])
                 changes[block.name] = changes[block.name] + (own * pull).sum(axis=2)
         return changes
+
+    def _likelihood(self, curve: CurveBlock) -> tuple[np.ndarray, np.ndarray]:
+        """The precision and shift that the events give a curve's weights, all else summed out."""
+        coefficients, scales = self._state.value[curve.name], curve.scales(self._state)
+        (count, expected), slope = self._cell_data[curve.name], self._slopes[curve.name]
+        # The scores leave out the curvature of the cells that the curve misses.
+        missed = curve.gram((expected - count) * slope * (2 * slope - 1))
+        precision = np.linalg.inv(self._covariances[curve.name])
+        precision += missed * scales[..., :, None] * scales[..., None, :]
+        values, axes = np.linalg.eigh(precision)
+        gained = np.maximum(values - 1, _ROUNDING * values[..., -1:])
+        axes = axes / scales[..., None]
+        gram = (axes * gained[..., None, :]) @ axes.mT
+        # At the mode, the likelihood's slope balances the prior's.
+        return gram, (gram @ (scales * coefficients)[..., None])[..., 0] + coefficients / scales
 
     def _given_kernels(self, values: Draws, noise: np.ndarray) -> np.ndarray:
         """Changes under other values of the kernels' sites, which alter the prior alone."""
@@ -164,11 +188,8 @@ class Response:
 
     def _rule_out_high_rates(self, curve: CurveBlock) -> None:
         """Add what a cell with no events says: its score is silent, but its rate is not high."""
-        state, basis, slope = self._state, self._bases[curve.name], self._slopes[curve.name]
-        count, exposure = (
-            self._engine.rhythm_data(state) if curve.is_rhythm else curve.data(state, self._counts)
-        )
-        expected = exposure * state.mean[curve.name]
+        basis, slope = self._bases[curve.name], self._slopes[curve.name]
+        count, expected = self._cell_data[curve.name]
         variance = ((basis @ self._covariances[curve.name]) * basis).sum(axis=-1) * slope**2
         inflation = np.minimum(expected * np.expm1(np.minimum(variance / 2, 6)), 1 + expected)
         emptiness = np.maximum(1 - count / (expected + 1e-300), 0)

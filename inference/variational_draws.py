@@ -81,13 +81,14 @@ def _widened(values: np.ndarray, curve: CurveBlock) -> np.ndarray:
 def _gamma_like(change: np.ndarray, least_shape: Array, freedom: Array = 0.0) -> np.ndarray:
     """Gamma variables about one, with the ranks and spread of Gaussian changes in their logs.
 
-    The mode overstates a size, since its curve has been fitted to noise. Integrating the curve out
-    takes that curve's degrees of freedom off the shape.
+    The mode overstates a size, since its curve has been fitted to noise. Integrating out a curve
+    with d degrees of freedom multiplies the density by size⁻ᵈ, which lowers and flattens it.
     """
     deviation, least_shape = change.std(axis=0) + 1e-12, np.ravel(least_shape)
-    rate = np.maximum(deviation**-2, least_shape)
-    shape = np.maximum(rate - freedom, least_shape)
-    return gammaincinv(shape, ndtr(np.clip(change / deviation, -6, 6))) / rate
+    precision = np.maximum(deviation**-2, least_shape)
+    mean = np.maximum(precision - freedom, least_shape) / precision
+    shape = np.maximum(mean**2 * precision - freedom, least_shape)
+    return mean * gammaincinv(shape, ndtr(np.clip(change / deviation, -6, 6))) / shape
 
 
 def _mean_field_draws(engine: Engine, state: State, size: int, rng: np.random.Generator) -> Draws:
