@@ -7,7 +7,7 @@ import numpy as np
 
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.inference.allocation import Allocator, LabelAllocator
-from contim_ppl.inference.gradient import GradientBlock
+from contim_ppl.inference.gradient import GradientBlock, collapsible
 from contim_ppl.inference.limits import check_size
 from contim_ppl.inference.plan import RHYTHM, Plan
 from contim_ppl.inference.program import Program
@@ -47,6 +47,7 @@ class Engine:
         paired = [block.scale for block in self.curves]
         self._scales = [block for block in self.weights if block.is_scale and block not in paired]
         self.gradient = GradientBlock(wiring, self.plain_exposures) if plan.gradient else None
+        self.collapsible = collapsible(plan, self.weights)
         if clock := wiring.rhythm_clock:
             beats = clock.cell_at(self.events.t[risk.scored], self.events.timeline)
             self.rhythm_counts = np.bincount(beats, minlength=clock.size) * 1.0
@@ -156,7 +157,10 @@ class Engine:
             block.draw(state, counts, rng)
         self.allocator.update(state, rng)
         if self.gradient:
-            self.gradient.draw(state, counts)
+            collapsed = self.collapsible[state.iteration % len(self.collapsible)]
+            self.gradient.draw(state, counts, collapsed)
+            for block in collapsed:
+                block.draw(state, counts, rng)
         state.iteration += 1
 
     def rhythm_data(self, state: State) -> tuple[np.ndarray, np.ndarray]:

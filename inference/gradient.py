@@ -18,9 +18,11 @@ from scipy.special import ndtri
 
 from contim_ppl.arrays import Array
 from contim_ppl.inference.hypers import log_prior
+from contim_ppl.inference.plan import Plan
 from contim_ppl.inference.probe import free_shapes
 from contim_ppl.inference.program import Run
 from contim_ppl.inference.state import Reading, State, Wiring
+from contim_ppl.inference.weights import Exposure, GammaBlock, negative_binomial
 from contim_ppl.likelihood.exposure import TermExposure
 from contim_ppl.terms import Factors
 
@@ -29,13 +31,33 @@ _MOST_FOR_DENSE_MASS = 24
 
 
 class Given(NamedTuple):
-    """All that the gradient sites' conditional depends on."""
+    """All that the gradient sites' conditional depends on.
+
+    `collapsed` has the Gamma sites to integrate out: each one's count, and its exposure through
+    the terms that no gradient site changes.
+    """
 
     mean: dict[str, Array]
     log: dict[str, Array]
     counts: dict[tuple[int, str], Array]
     times: dict[int, Array]
     labels: Array
+    collapsed: dict[str, tuple[Array, Array]]
+
+
+def collapsible(plan: Plan, blocks: list[GammaBlock]) -> list[list[GammaBlock]]:
+    """The Gamma sites under gradient hyperpriors, in groups that can be integrated out together.
+
+    Weights that few events inform would otherwise hold their prior's parameters nearly still.
+    """
+    groups: list[list[GammaBlock]] = [[]]
+    for block in blocks:
+        if block.name in plan.moving_priors and max(block.degree.values()) == 1:
+            apart = (g for g in groups if not any(b.degree.keys() & block.degree for b in g))
+            if (group := next(apart, None)) is None:
+                groups.append(group := [])
+            group.append(block)
+    return groups
 
 
 class GradientBlock:
@@ -102,6 +124,7 @@ class GradientBlock:
             {(term, slot): getattr(counts[term], slot) for term, slot in places},
             {term: state.exposures[term].time for term in terms},
             state.labels,
+            {},
         )
 
     def log_density(self, points: Array, given: Given, priors: list[str] | None = None) -> Array:
@@ -113,12 +136,28 @@ class GradientBlock:
             logs = specs[term].expand(slot, jnp.log(jnp.maximum(draws, 1e-300)).mean(axis=0))
             total += jnp.sum(given.counts[term, slot] * logs)
         rest = {place: draws.mean(axis=0) for place, draws in rests.items()}
-        for term, time in given.times.items():
-            weights = given.labels if specs[term].labelled and specs[term].relation else None
-            factors = wiring.factors(term, given.mean, rest)
-            total -= self._exposures[term]._replace(time=time).expected(factors, weights).sum()
+
+        def integral(weights: dict[str, Array]) -> Array:
+            expected = jnp.zeros(())
+            for term, time in given.times.items():
+                labels = given.labels if specs[term].labelled and specs[term].relation else None
+                factors = wiring.factors(term, given.mean | weights, rest)
+                expected += (
+                    self._exposures[term]._replace(time=time).expected(factors, labels).sum()
+                )
+            return expected
+
+        # The integral is linear in the collapsed sites, so its gradient is their exposure.
+        expected, pulls = jax.value_and_grad(integral)({n: wiring.ones[n] for n in given.collapsed})
+        total -= expected - sum(pull.sum() for pull in pulls.values())
         for name in self._plan.moving_priors if priors is None else priors:
             prior = (wiring.reading.priors | reading.priors)[name]
+            if name in given.collapsed:
+                count, exposure = given.collapsed[name]
+                total += negative_binomial(
+                    prior[0][0], prior[1][0], count, exposure + pulls[name]
+                ).sum()
+                continue
             if name in self._plan.hypers:
                 total += log_prior(prior, given.log[name]).sum()
                 continue
@@ -166,9 +205,17 @@ class GradientBlock:
             rng_key=jax.random.PRNGKey(seed),
         )
 
-    def draw(self, state: State, counts: list[Factors]) -> None:
-        """One NUTS transition."""
-        given = self.given(state, counts)
+    def collapsing(self, state: State, counts: list[Factors], blocks: list[GammaBlock]) -> Given:
+        """`given`, with some Gamma sites integrated out."""
+        collapsed = {}
+        for block in blocks:
+            fixed = [binding for binding in block.bindings if binding.term not in self._terms]
+            collapsed[block.name] = block.count(counts), Exposure(state, block, fixed).at()
+        return self.given(state, counts)._replace(collapsed=collapsed)
+
+    def draw(self, state: State, counts: list[Factors], blocks: list[GammaBlock]) -> None:
+        """One NUTS transition with some Gamma sites integrated out, which must be drawn next."""
+        given = self.collapsing(state, counts, blocks)
         # A program may use batched LAPACK, which deadlocks if chains fill JAX's thread pool.
         with self._one_at_a_time:
             state.tuning[self.name] = now = self._transition(state.tuning[self.name], given)

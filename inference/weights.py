@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, cast
 
+import jax
 import numpy as np
 from scipy.special import gammaln
 
-from contim_ppl.arrays import Array, product
+from contim_ppl.arrays import Array, namespace, product
 from contim_ppl.inference.hypers import Hyper
 from contim_ppl.inference.plan import Binding, Plan
 from contim_ppl.inference.state import SMALLEST, State
@@ -16,6 +17,14 @@ from contim_ppl.relations import End
 from contim_ppl.terms import Factors
 
 _SCAN_TOLERANCE = 1e-10
+
+
+def negative_binomial(shape: Array, rate: Array, count: Array, exposure: Array) -> Array:
+    """The log likelihood of a Gamma prior, with the weights integrated out."""
+    xp = namespace(shape, rate, exposure)
+    log_gamma = gammaln if xp is np else jax.scipy.special.gammaln
+    gained = log_gamma(shape + count) - (shape + count) * xp.log(rate + exposure)
+    return gained + shape * xp.log(rate) - log_gamma(shape)
 
 
 class GammaBlock:
@@ -108,13 +117,9 @@ class GammaBlock:
         )
 
     def _evidence(self, state: State, count: Array, exposure: Array) -> Callable[[Array], Array]:
-        """The negative binomial: the likelihood of the prior with the weights integrated out."""
-
         def evidence(values: np.ndarray) -> np.ndarray:
             widened = values.reshape(-1, *(1,) * (count.ndim - values.ndim + 1), *values.shape[1:])
-            shape, rate = self._prior_at(state, widened)
-            gained = gammaln(shape + count) - (shape + count) * np.log(rate + exposure)
-            return gained + shape * np.log(rate) - gammaln(shape)
+            return negative_binomial(*self._prior_at(state, widened), count, exposure)
 
         return evidence
 

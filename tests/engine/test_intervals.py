@@ -31,6 +31,7 @@ def test_a_kernel_that_the_events_cannot_see_keeps_its_prior():
         assert abs(logs.std() - 1) < 0.2, name
 
 
+@pytest.mark.filterwarnings("ignore::contim_ppl.DataWarning")
 @pytest.mark.parametrize("seed", range(3))
 def test_draws_of_a_curve_that_switches_on_and_off_still_fit_the_events(seed):
     rng = np.random.default_rng(seed)

@@ -153,3 +153,21 @@ def hierarchy(events):
     f = cp.sample_curve("f", clocks.calendar(events, 6), kernel)
     terms = [cp.background(scale, f, sender=pi, receiver=pi)]
     numpyro.sample("events", cp.EdgeProcess(events, terms), obs=events)
+
+
+def covariates(events):
+    """Not conjugate: regressions in the priors of two sites, one of which is in two terms."""
+    slope = numpyro.sample("slope", dist.Normal(0.0, 0.7))
+    shape = numpyro.sample("shape", dist.LogNormal(0.5, 0.5))
+    mean = jnp.exp(slope * np.linspace(-1, 1, events.num_nodes))
+    with numpyro.plate("node", events.num_nodes):
+        talk = numpyro.sample("talk", dist.Gamma(shape, shape / mean))
+        popular = numpyro.sample("popular", dist.Gamma(shape, shape))
+    ratio = numpyro.sample("ratio", dist.LogNormal(0.0, 0.5))
+    within = cp.same_group(np.arange(events.num_nodes) % 2, ratio)
+    kernel = cp.exponential_curve(clocks.log_lag(events, 6), 0.5)
+    terms = [
+        cp.background(0.6 * pair_rate(events), sender=talk, receiver=popular, pair=within),
+        cp.excitation(relations.REPLY, 0.3, kernel, sender=talk),
+    ]
+    numpyro.sample("events", cp.EdgeProcess(events, terms), obs=events)

@@ -12,6 +12,7 @@ from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS
 from sampler_programs import (
     NETWORKS,
+    covariates,
     every_term,
     hierarchy,
     prior_draws,
@@ -53,6 +54,7 @@ def summaries(fit):
         (cp.models.np_hp, "directed", {"components": 1}),
         (shared_sites, "directed", {}),
         (regression, "presence and gaps", {}),
+        (covariates, "directed", {}),
         (hierarchy, "undirected", {}),
         (every_term, "presence and gaps", {}),
     ],

@@ -1,11 +1,13 @@
 """Each move alone leaves its target as it is. Thousands of components are the replicates."""
 
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
 from invariance import failures
-from sampler_programs import NETWORKS, tiny_events
+from sampler_programs import NETWORKS, covariates, tiny_events
+from scipy import stats
 
 import contim_ppl as cp
 from contim_ppl.arrays import numerics
@@ -13,7 +15,7 @@ from contim_ppl.inference import hypers, ridge, sigmoid_gp
 from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.jump import jump
 from contim_ppl.inference.rescaling import Rescaling
-from contim_ppl.inference.weights import GammaBlock
+from contim_ppl.inference.weights import Exposure, GammaBlock
 from contim_ppl.priors import sample_weights
 from contim_ppl.terms import Slots
 
@@ -173,6 +175,31 @@ def test_the_collapsed_shape_walk_is_invariant_with_its_jacobian(with_jacobian, 
         block_of(engine, "weights").draw(state, [Slots(None, count, None, None, None)], rng)
     assert bool(failures(before, statistics())) != with_jacobian
     assert np.mean(shape != state.value["weights_shape"]) > 0.8
+
+
+def test_integrating_weights_out_divides_the_joint_by_their_conditional():
+    engine, rng = Engine.of(covariates, EVENTS, {}), np.random.default_rng(0)
+    assert [[block.name for block in group] for group in engine.collapsible] == [
+        ["talk"],
+        ["popular"],
+    ]
+    gradient = engine.gradient
+    state = engine.state_at({name: rng.gamma(2.0, 0.5, 4) for name in ("talk", "popular")})
+    counts = engine.allocate(state, rng)
+    density = jax.jit(gradient.log_density)
+    for (block,) in engine.collapsible:
+        gaps = []
+        for point in rng.normal(0, 0.7, (4, gradient.size)):
+            gradient.set(state, point)
+            shape, rate, _ = block.prior(state)
+            exposure = Exposure(state, block, block.bindings).at()
+            conditional = stats.gamma(shape + block.count(counts), scale=1 / (rate + exposure))
+            joint, marginal = (
+                density(point[None], gradient.collapsing(state, counts, own))
+                for own in ([], [block])
+            )
+            gaps.append(joint - marginal - conditional.logpdf(state.value[block.name]).sum())
+        assert np.ptp(gaps) < 1e-9
 
 
 def coupled(events):
