@@ -18,6 +18,7 @@ import numpy as np
 from contim_ppl.arrays import Array, numerics
 from contim_ppl.inference.chain import Chain
 from contim_ppl.inference.engine import Engine
+from contim_ppl.inference.hypers import Hyper
 from contim_ppl.inference.limits import room_for_copies
 from contim_ppl.inference.worker import Worker
 
@@ -58,19 +59,23 @@ class Crew:
         return Sweep(state.value, cells, state.labels)
 
     @numerics()
-    def signature(self) -> list[bytes]:
-        """The numbers that the program gave, by which to tell that two crews read it alike."""
-        wiring, gradient = self._engine.wiring, self._engine.gradient
-        clocks = [wiring.rhythm_clock, *(spec.clock for spec in wiring.specs)]
-        numbers = [wiring.reading, wiring.typical, wiring.label_prior, wiring.curves]
-        numbers += [curve.mean for curve in wiring.curves.values()]
-        numbers += [clock.edges for clock in clocks if clock]
-        numbers += [binding.places for own in wiring.bound.values() for binding in own]
-        numbers += [(spec.groups, spec.name, repr(spec.partners)) for spec in wiring.specs]
-        if gradient:
-            numbers.append(gradient.evaluate(np.linspace(0.1, 0.2, gradient.size)[None]))
-        # NumPyro lists a distribution's parameters in an order that differs between processes.
-        return sorted(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(numbers))
+    def signature(self) -> tuple[Any, np.ndarray]:
+        """The terms, and the densities at one arbitrary point: equal if two crews fit one model."""
+        engine, rng = self._engine, np.random.default_rng(0)
+        plan, wiring = engine.plan, engine.wiring
+        values = {name: rng.uniform(0.5, 2, plan.shapes[name]) for name in plan.bindings}
+        values |= {name: rng.normal(0, 0.3, plan.shapes[name]) for name in plan.curves}
+        values |= {name: wiring.typical[name] * rng.uniform(1, 1.05) for name in plan.hypers}
+        state, numbers = engine.state_at(values), [wiring.label_prior if plan.labels else 0]
+        if block := engine.gradient:
+            block.set(state, rng.normal(0, 0.1, block.size))
+            numbers.append(state.spread[block.name][1])
+        numbers += [part for block in engine.weights for part in block.prior(state)]
+        numbers += [Hyper(name).bound(state) for name in plan.hypers]
+        numbers += [state.expected(term) for term in range(len(plan.specs))]
+        numbers.append(engine.allocator.allocate(state, state.rate())[0])
+        layout = plan.specs, wiring.rhythm_clock, list(plan.shapes.items())
+        return layout, np.concatenate([np.ravel(each) for each in numbers])
 
 
 def run_chains(
@@ -88,8 +93,8 @@ def run_chains(
         report: Is called after each sweep with the chain's number, from any thread.
     """
     # Devices that sum their counts must all meet the chains in one order.
-    size = 1 if engine.is_sharded else min(len(settings), _cores())
-    shares, stop = [range(first, len(settings), size) for first in range(size)], threading.Event()
+    cores = 1 if engine.is_sharded else min(len(settings), _cores())
+    stop = threading.Event()
 
     def start(crew: Crew | Worker, numbers: range) -> None:
         for number in numbers:
@@ -104,8 +109,9 @@ def run_chains(
             report(number, crew.call(Crew.step, number, keep))
 
     is_long = len(settings) * len(is_kept) >= _FEWEST_SWEEPS_FOR_PROCESSES
-    with ThreadPoolExecutor(size) as pool, _workers(engine, size if is_long else 0) as workers:
-        crews: list[Any] = workers or [Crew(engine) for _ in shares]
+    with ThreadPoolExecutor(cores) as pool, _workers(engine, cores if is_long else 0) as workers:
+        crews: list[Any] = workers or [Crew(engine) for _ in range(cores)]
+        shares = [range(first, len(settings), len(crews)) for first in range(len(crews))]
         if not workers:  # a start may call batched LAPACK, which deadlocks from several threads
             list(map(start, crews, shares))
         try:
@@ -119,12 +125,12 @@ def run_chains(
 
 
 @contextmanager
-def _workers(engine: Engine, size: int) -> Iterator[list[Worker]]:
-    """A process for each crew; or none, if they would not help or might fit something else."""
+def _workers(engine: Engine, most: int) -> Iterator[list[Worker]]:
+    """Processes for some crews; or none, if they would not help or might fit something else."""
     program = engine.plan.program
     with ExitStack() as stack:
-        workers = []
-        if 1 < size <= room_for_copies(program) and jax.default_backend() == "cpu":
+        workers, size = [], min(most, room_for_copies(program))
+        if size > 1 and jax.default_backend() == "cpu":
             try:
                 for _ in range(size):
                     workers.append(
@@ -132,7 +138,8 @@ def _workers(engine: Engine, size: int) -> Iterator[list[Worker]]:
                     )
                     stack.callback(workers[-1].close)
                 # A handler around the call, or a module changed since its import, stays behind.
-                is_same = Crew(engine).signature() == workers[0].call(Crew.signature)
+                here, there = Crew(engine).signature(), workers[0].call(Crew.signature)
+                is_same = here[0] == there[0] and np.allclose(here[1], there[1], 1e-12, 0)
             except Exception:  # the program ran here, so it is the journey that failed
                 is_same = False
             if not is_same:

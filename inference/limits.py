@@ -1,12 +1,13 @@
 """Refuses, before the work starts, a fit that cannot be done."""
 
+import math
 from pathlib import Path
 
 import psutil
 
 from contim_ppl.inference.program import Program
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CONTAINER = Path("/sys/fs/cgroup")
 _BYTES_OF_A_PROCESS = 700_000_000  # JAX with compiled code
 
 
@@ -31,7 +32,10 @@ def estimated_bytes(program: Program) -> int:
 
 def check_size(program: Program) -> None:
     """Raise MemoryError if the fit needs more than this machine has."""
-    needed, available = estimated_bytes(program), _within_container(psutil.virtual_memory().total)
+    needed, available = (
+        estimated_bytes(program),
+        min(psutil.virtual_memory().total, _container("max")),
+    )
     if needed > available:
         raise MemoryError(
             f"This fit needs about {needed / 1e9:,.1f} GB of the machine's {available / 1e9:.1f}. "
@@ -41,10 +45,12 @@ def check_size(program: Program) -> None:
 
 def room_for_copies(program: Program) -> int:
     """How many further processes could each hold this fit, in half of the free memory."""
-    free = _within_container(psutil.virtual_memory().available)
+    free = min(psutil.virtual_memory().available, _container("max") - _container("current", 0))
     return int(free / 2 / (estimated_bytes(program) + _BYTES_OF_A_PROCESS))
 
 
-def _within_container(size: int) -> int:
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(size, int(limit)) if limit.isdigit() else size
+def _container(measure: str, default: float = math.inf) -> float:
+    """A Linux container's "max" or "current" memory in bytes."""
+    path = _CONTAINER / f"memory.{measure}"
+    text = path.read_text().strip() if path.exists() else ""
+    return int(text) if text.isdigit() else default

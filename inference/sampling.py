@@ -18,6 +18,7 @@ from contim_ppl.inference.diagnostics import mixing_problem
 from contim_ppl.inference.draws import MEMORY_FOR_DRAWS, draws_that_fit, empty_draws
 from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.results import MOST_RATES, build_fit, variable_name
+from contim_ppl.inference.worker import WorkerLostError
 
 
 def gibbs(
@@ -78,11 +79,11 @@ def gibbs(
 
             try:
                 run_chains(engine, settings, is_kept, report)
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, WorkerLostError) as cause:
                 if not (kept := min(record.kept)):
                     raise
                 message = f"Interrupted with {kept} draws per chain. To go on, pass resume=."
-                warnings.warn(message, ConvergenceWarning, stacklevel=2)
+                warnings.warn(f"{cause} {message}".strip(), ConvergenceWarning, stacklevel=2)
         fit = record.fit(reorder=not resume)
     fit = _joined(resume, fit, room) if resume else fit
     problem = mixing_problem(fit, [variable_name(name) for name in engine.plan.gradient])

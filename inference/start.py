@@ -23,6 +23,7 @@ def start(engine: Engine, rng: np.random.Generator) -> State:
     if engine.gradient:
         point = state.value[engine.gradient.name] + rng.normal(0, 0.1, engine.gradient.size)
         engine.gradient.set(state, point, np.full(len(point), 0.1))
+    state.spread |= {name: np.ones(engine.plan.shapes[name]) for name in engine.plan.hypers}
     memberships: dict[int, np.ndarray] = {}
     for block in engine.weights:
         binding = block.bindings[0]

@@ -15,6 +15,10 @@ import cloudpickle
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
+class WorkerLostError(RuntimeError):
+    """A worker's process ended before it answered."""
+
+
 class Worker:
     """Builds `factory(*arguments)` in a new process, which ends with `close` or this handle.
 
@@ -67,7 +71,7 @@ class Worker:
             yield
         except (EOFError, OSError, pickle.UnpicklingError):
             self.close()
-            raise RuntimeError(
+            raise WorkerLostError(
                 "The sampler's worker process ended, perhaps for lack of memory. "
                 "cp.gibbs with num_chains=1 runs the same sampler without one."
             ) from None

@@ -1,6 +1,7 @@
 """Properties that every fit must have."""
 
 import _thread
+import importlib
 import itertools
 import threading
 import warnings
@@ -14,7 +15,8 @@ from networks import KINDS, every_term, tiny_network
 
 import contim_ppl as cp
 from contim_ppl import relations
-from contim_ppl.inference import crews, sampling
+from contim_ppl.inference import crews, limits, sampling
+from contim_ppl.inference.program import Program
 from contim_ppl.inference.worker import Worker
 from contim_ppl.periods import strongest_period
 
@@ -198,7 +200,7 @@ def workers(monkeypatch):
 
 
 def test_chains_in_processes_give_the_draws_of_chains_in_this_one(workers, monkeypatch):
-    options = {"components": 2, "num_chains": 3, "ridge_moves": False}
+    options = {"components": 2, "num_chains": 3}
     apart = sample(lambda *args, **kwargs: models.np_hp_c(*args, **kwargs), EVENTS, **options)
     assert len(workers) == 2
     assert not any(worker.is_alive for worker in workers)
@@ -220,6 +222,64 @@ def test_a_program_that_another_process_would_read_otherwise_stays_in_this_one(w
         result = sample(models.np_pp, EVENTS, components=1, ridge_moves=False)
     assert "pi_scale" not in result.sites
     assert not workers
+
+
+EDITABLE = """
+import numpyro, numpyro.distributions as dist, contim_ppl as cp
+RELATION, PRIOR, NU, END = cp.relations.REPLY, (2.0, 5.0), 1.5, "sender"
+def model(events):
+    g = cp.sample_curve("g", cp.clocks.log_lag(events), cp.kernels.Matern(nu=NU))
+    w = numpyro.sample("w", dist.Gamma(*PRIOR).expand([events.num_nodes]))
+    terms = [cp.background(0.02), cp.excitation(RELATION, 1.0, g, name="x", **{END: w})]
+    numpyro.sample("events", cp.EdgeProcess(events, terms), obs=events)
+"""
+
+
+def test_a_module_changed_since_its_import_is_fitted_as_it_now_is(workers, tmp_path, monkeypatch):
+    (tmp_path / "editable.py").write_text(EDITABLE)
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("editable")
+
+    def signature():
+        layout, numbers = crews._new_crew(module.model, EVENTS, {}).signature()
+        return layout, numbers.tolist()
+
+    before = signature()
+    assert signature() == before
+    edits = {"RELATION": relations.REPEAT, "PRIOR": (5.0, 2.0), "NU": 2.5, "END": "receiver"}
+    for name, value in edits.items():
+        monkeypatch.setattr(module, name, value)
+        assert before != (before := signature()), name
+    sample(module.model, EVENTS, ridge_moves=False)
+    assert not workers
+
+
+def test_a_lost_worker_leaves_the_draws_so_far(workers, monkeypatch):
+    add = sampling._Record.add
+
+    def killing(record, *arguments):
+        add(record, *arguments)
+        if min(record.kept) >= 5:
+            next(iter(workers))._process.kill()
+
+    monkeypatch.setattr(sampling._Record, "add", killing)
+    options = {"num_warmup": 0, "num_samples": 20_000, "ridge_moves": False, "progress_bar": False}
+    with pytest.warns(cp.ConvergenceWarning) as caught:
+        result = cp.gibbs(models.np_pp, EVENTS, components=1, **options)
+    assert any("process ended" in str(warning.message) for warning in caught)
+    assert 5 <= result.sites.sizes["draw"] < 20_000
+
+
+def test_a_containers_memory_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "_CONTAINER", tmp_path)
+    program = Program(models.np_pp, EVENTS, {})
+    (tmp_path / "memory.max").write_text("4000000000\n")
+    (tmp_path / "memory.current").write_text("3500000000\n")
+    assert limits.room_for_copies(program) == 0
+    limits.check_size(program)
+    (tmp_path / "memory.max").write_text("1000\n")
+    with pytest.raises(MemoryError):
+        limits.check_size(program)
 
 
 @pytest.mark.parametrize("fewest_for_processes", [0, np.inf])
@@ -251,6 +311,8 @@ def test_an_interrupted_run_keeps_its_draws_and_can_go_on(
 def test_a_fit_that_has_not_settled_says_so():
     with pytest.warns(cp.ConvergenceWarning, match="max_iterations"):
         assert not fit(models.np_hp, EVENTS, max_iterations=2).converged
+    with pytest.warns(cp.ConvergenceWarning, match="max_iterations"):
+        assert not fit(models.relational, EVENTS, components=1, max_iterations=1).converged
     with pytest.warns(cp.ConvergenceWarning, match="resume="):
         result = cp.gibbs(models.np_pp, EVENTS, num_warmup=0, num_samples=8, progress_bar=False)
     assert not result.converged
