@@ -36,9 +36,28 @@ class PairForecast(NamedTuple):
 
 def pair_forecast(outlook: Outlook, futures: Futures, risk: RiskSet) -> PairForecast:
     """The tables for the window and the nodes of `risk`."""
+    sample, reached = futures.sample, _Reached(futures.sample, risk)
+    arrivals, echo, surplus = _integrate(outlook, futures, risk, reached)
+    relations = (spec.relation for spec in outlook.mean.specs)
+    is_echo = np.array([bool(relation and not relation.free) for relation in relations])
+    counts = reached.counts(~is_echo[sample.brood.term] | (sample.parent < 0))
+    if not risk.events.directed:
+        arrivals = PairTable.total([arrivals, arrivals.flipped()])
+        echo, surplus = (x + x[reached.reverse] for x in (echo, surplus))
+    return PairForecast(
+        *(
+            _with_echo(arrivals, reached, counts, own, futures.sample_size)
+            for own in (echo, echo - surplus)
+        )
+    )
+
+
+def _integrate(
+    outlook: Outlook, futures: Futures, risk: RiskSet, reached: "_Reached"
+) -> tuple[PairTable, np.ndarray, np.ndarray]:
+    """All that arrives at each pair but its echo; and the reached pairs' echo and surplus."""
     rate = with_new_nodes(outlook.at_level(outlook.mean, futures.level), risk)
     events, sample, size = risk.events, futures.sample, risk.events.num_nodes
-    reached = _Reached(sample, risk)
     simulated = sample.brood.edges.as_triggers(events.directed)
     labels = (
         None if outlook.label_probs is None else np.eye(len(rate.label_probs))[sample.brood.label]
@@ -59,19 +78,7 @@ def pair_forecast(outlook: Outlook, futures: Futures, risk: RiskSet) -> PairFore
             else:
                 echo += (reached.echo_load(relation, load) * weights).sum(axis=1)
         tables.append(spread.open_table(sums))
-
-    arrivals = PairTable.total(tables)
-    is_echo = np.array([bool(spec.relation and not spec.relation.free) for spec in rate.specs])
-    counts = reached.counts(~is_echo[sample.brood.term] | (sample.parent < 0))
-    if not events.directed:
-        arrivals = PairTable.total([arrivals, arrivals.flipped()])
-        echo, surplus = (x + x[reached.reverse] for x in (echo, surplus))
-    return PairForecast(
-        *(
-            _with_echo(arrivals, reached, counts, own, futures.sample_size)
-            for own in (echo, echo - surplus)
-        )
-    )
+    return PairTable.total(tables), echo, surplus
 
 
 def _add_history(
