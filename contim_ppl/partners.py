@@ -130,12 +130,12 @@ class ContactLog:
         owner, partner, t = _listings(edges, num_nodes)
         order = stable_order(owner)
         self._past = t[order], partner[order]
-        self._bounds = np.searchsorted(owner[order], np.arange(num_nodes + 2))
+        self._bounds = np.searchsorted(owner[order], np.arange(_NOBODY, num_nodes + 2))
 
     def _list(self, owner: int) -> tuple[list[float], list[int]]:
         """A node's times and partners. A long past is only turned into lists where it is read."""
         if owner not in self._lists:
-            rows = slice(*self._bounds[owner : owner + 2])
+            rows = slice(*self._bounds[owner - _NOBODY :][:2])
             self._lists[owner] = self._past[0][rows].tolist(), self._past[1][rows].tolist()
         return self._lists[owner]
 
