@@ -44,7 +44,7 @@ class PointRates:
 
     def total(self, factors: Sequence[Factors]) -> np.ndarray:
         """Each point's rate."""
-        return sum(np.einsum("pk->p", own) for own in self.by_term(factors))
+        return np.sum([np.einsum("pk->p", own) for own in self.by_term(factors)], axis=0)
 
     def mean(self, members: Iterable[Rate]) -> list[np.ndarray]:
         """`by_term`, averaged over some rates."""

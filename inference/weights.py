@@ -119,7 +119,8 @@ class GammaBlock:
     def _evidence(self, state: State, count: Array, exposure: Array) -> Callable[[Array], Array]:
         def evidence(values: np.ndarray) -> np.ndarray:
             widened = values.reshape(-1, *(1,) * (count.ndim - values.ndim + 1), *values.shape[1:])
-            return negative_binomial(*self._prior_at(state, widened), count, exposure)
+            shape, rate = self._prior_at(state, widened)
+            return negative_binomial(shape, rate, count, exposure)
 
         return evidence
 
