@@ -3,6 +3,7 @@
 import _thread
 import importlib
 import itertools
+import signal
 import threading
 import warnings
 
@@ -282,6 +283,15 @@ def test_a_containers_memory_counts(tmp_path, monkeypatch):
         limits.check_size(program)
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell has its background jobs ignore Ctrl-C, and a test run may be one."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("fewest_for_processes", [0, np.inf])
 def test_an_interrupted_run_keeps_its_draws_and_can_go_on(
     fewest_for_processes, workers, monkeypatch
