@@ -32,6 +32,8 @@ class Posterior:
         converged: Whether the ELBO settled, or the chains agree.
         elbo: Under `vi`, the ELBO after each sweep.
         labels: For a clustered model, each training event's label probabilities, shape (events, K).
+        fingerprint: What `resume=` knows the program, its options and its events by.
+        divergences: How many of a sampler's transitions diverged after warm-up, if it has any.
     """
 
     model: str
@@ -45,6 +47,8 @@ class Posterior:
     converged: bool
     elbo: np.ndarray | None = None
     labels: np.ndarray | None = None
+    fingerprint: Any = None
+    divergences: int | None = None
 
     @cached_property
     def posterior(self) -> xr.Dataset:

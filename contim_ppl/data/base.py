@@ -60,7 +60,11 @@ class Events:
         return self.from_fields(**(self.fields() | fields))
 
     def _store(self, **fields: Any) -> None:
-        if wrong := fields.keys() ^ {field.name for field in dataclasses.fields(self)}:
+        declared = dataclasses.fields(self)
+        fields = {
+            f.name: f.default for f in declared if f.default is not dataclasses.MISSING
+        } | fields
+        if wrong := fields.keys() ^ {field.name for field in declared}:
             raise TypeError(f"Unknown or missing fields of {type(self).__name__}: {sorted(wrong)}")
         for name, value in fields.items():
             if name in self._dtypes:
