@@ -67,7 +67,7 @@ class Events:
         if wrong := fields.keys() ^ {field.name for field in declared}:
             raise TypeError(f"Unknown or missing fields of {type(self).__name__}: {sorted(wrong)}")
         for name, value in fields.items():
-            if name in self._dtypes:
+            if name in self._dtypes and value is not None:
                 value = np.asarray(value, self._dtypes[name])
             if isinstance(value, np.ndarray):
                 value = value.view() if value.ndim else value.item()

@@ -12,6 +12,16 @@ _BLOCK = 2**15
 _PROBE = 100  # a test is tried on this many values first, which is where most fail
 
 
+class ListsError(ValueError):
+    """A column holds lists or objects where plain values are needed."""
+
+    def __str__(self) -> str:
+        return (
+            f"The {self.args[0]} column holds lists or objects. Give one row per event, with "
+            "plain values; DataFrame.explode makes a row for each item of a list."
+        )
+
+
 def as_column(values: Any, name: str) -> pa.ChunkedArray:
     """Convert a list, array or series; NaN, NaT and None become nulls.
 
@@ -29,7 +39,7 @@ def as_column(values: Any, name: str) -> pa.ChunkedArray:
         column = column.cast(pa.dictionary(pa.int32(), _plain(column.type.value_type)))
         column = column.cast(column.type.value_type)
     if pa.types.is_nested(column.type):
-        raise _several_values(name)
+        raise ListsError(name)
     column = column.cast(_plain(column.type))
     if pa.types.is_floating(column.type) and pc.any(pc.is_nan(column)).as_py():
         column = pc.if_else(pc.is_nan(column), None, column)
@@ -136,7 +146,7 @@ def _from_python(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
         values = pd.Series(values, dtype=object)
         if pd.api.types.infer_dtype(values).startswith(("datetime", "timedelta", "mixed")):
             if any(isinstance(value, list | set | dict | np.ndarray) for value in values):
-                raise _several_values(name)
+                raise ListsError(name)
             # Arrow would drop nanoseconds, and take naive times among aware ones as UTC.
             values = values.infer_objects()
             values = values.map(str, na_action="ignore") if values.dtype == object else values
@@ -146,10 +156,3 @@ def _from_python(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
         return pa.array(pd.Series(values).map(str, na_action="ignore"), from_pandas=True)
-
-
-def _several_values(name: str) -> ValueError:
-    return ValueError(
-        f"The {name} column holds lists or objects. Give one row per event, with plain values; "
-        "DataFrame.explode makes a row for each item of a list."
-    )

@@ -18,9 +18,13 @@ from contim_ppl.data.labels import (
 )
 from contim_ppl.data.lattice import resolution_of
 from contim_ppl.data.messages import counted, warn
-from contim_ppl.data.ordering import sort_edges
+from contim_ppl.data.ordering import sort_edge_rows, take_rows
+from contim_ppl.data.receivers import message_numbers, receiver_cells, split_receivers
 from contim_ppl.data.summary import Summary, summarize_edges
 from contim_ppl.data.timeline import Timeline
+
+_EDGE_FIELDS = ("source", "target", "t")
+_OPTIONAL_ROW_FIELDS = ("message",)  # one value for each row, or None
 
 
 @jax.tree_util.register_static
@@ -33,7 +37,8 @@ class EdgeEvents(base.Events):
 
     Args:
         sender: Label of each event's sender.
-        receiver: Label of each event's receiver. Self-loops are set aside and counted.
+        receiver: Label of each event's receiver. Self-loops are set aside and counted. A list
+            is one message to several receivers, and gives an event for each.
         time: Numbers, datetimes, timedeltas, or text for one of these, in any order.
         start: Start of the window; the first event by default. Earlier events are history.
         end: End of the window; the last event by default. Later events are left out.
@@ -50,6 +55,10 @@ class EdgeEvents(base.Events):
         time_format: A `strptime` format for dates that are not recognised, or "excel" for
             the day numbers of spreadsheets.
         drop_missing: Leave out rows with no sender, receiver or time, instead of refusing them.
+        receiver_separator: What separates several receivers in one text, such as ";", or False
+            if nothing does. Not needed for email addresses.
+        message: Label of each event's message, where a message to several receivers is already
+            a row for each. Rows with the same label, sender and time are one message.
 
     Attributes:
         nodes: Sorted labels, shape (N,).
@@ -65,6 +74,8 @@ class EdgeEvents(base.Events):
         t_gaps: Sorted, disjoint periods with no recording, shape (G, 2).
         num_self_loops: Self-loops in the input, which were set aside.
         num_dropped: Rows of the input left out as incomplete or later than `end`.
+        message: A number for each row, int32, shared by the rows that were one message. None
+            if every event is a message of its own.
     """
 
     nodes: np.ndarray
@@ -81,9 +92,10 @@ class EdgeEvents(base.Events):
     t_gaps: np.ndarray
     num_self_loops: int
     num_dropped: int
+    message: np.ndarray | None = None
 
     _dtypes: ClassVar[dict[str, type]] = {
-        **dict.fromkeys(["source", "target", "num_history"], np.int32),
+        **dict.fromkeys(["source", "target", "num_history", "message"], np.int32),
         **dict.fromkeys(["t", "t_start", "t_end", "t_join", "t_leave", "t_gaps"], np.float64),
         **dict.fromkeys(["directed", "can_send", "can_receive"], np.bool_),
     }
@@ -106,9 +118,12 @@ class EdgeEvents(base.Events):
         dayfirst: bool | None = None,
         time_format: str | None = None,
         drop_missing: bool = False,
+        receiver_separator: str | bool | None = None,
+        message: Any = None,
     ) -> None:
-        (sender, receiver), t, timeline, num_incomplete = base.timed_rows(
-            {"sender": sender, "receiver": receiver},
+        messages = {} if message is None else {"message": message}
+        (sender, receiver, *named), t, timeline, num_incomplete = base.timed_rows(
+            {"sender": sender, "receiver": receiver_cells(receiver), **messages},
             time,
             unit,
             timezone,
@@ -116,9 +131,15 @@ class EdgeEvents(base.Events):
             dayfirst=dayfirst,
             time_format=time_format,
         )
+        message = index_labels(*named)[1][0] if named else None
+        receiver, cell = split_receivers(sender, receiver, receiver_separator)
+        if cell is not None:
+            sender, t, message = sender.take(cell), t[cell], message[cell] if named else cell
         network, source, target = _network(
             sender, receiver, timeline, nodes, directed, bipartite, presence, gaps
         )
+        message = None if message is None else message_numbers(message, source, t)
+        rows = {"source": source, "target": target, "t": t, "message": message}
 
         is_loop = source == target
         if num_self_loops := int(is_loop.sum()):
@@ -128,16 +149,15 @@ class EdgeEvents(base.Events):
                     "Check that sender and receiver are different columns."
                 )
             warn(f"Set aside {counted(num_self_loops, 'self-loop')}: the models have none.")
-            source, target, t = source[~is_loop], target[~is_loop], t[~is_loop]
-        source, target, t = sort_edges(source, target, t, directed)
+            rows = take_rows(rows, ~is_loop)
+        rows = sort_edge_rows(rows, directed)
+        t = rows["t"]
 
         t_start = t[0] if start is None else base.encode_bound(timeline, start, "start")
         t_end = t[-1] if end is None else base.encode_bound(timeline, end, "end")
         stop = int(base.check_window(t, t_start, t_end, timeline).sum())
         self._store(
-            source=source[:stop],
-            target=target[:stop],
-            t=t[:stop],
+            **take_rows(rows, slice(stop)),
             num_history=np.searchsorted(t, t_start),
             t_start=t_start,
             t_end=t_end,
@@ -306,24 +326,37 @@ class EdgeEvents(base.Events):
             fields[name] = values
         if (fields["can_send"][: other.num_nodes] != other.can_send).any():
             raise ValueError("Some nodes are senders in one network and receivers in the other.")
-        source, target, t = sort_edges(
-            place[self.source], place[self.target], fields["t"], self.directed
-        )
-        fields.update(nodes=nodes, timeline=other.timeline, source=source, target=target, t=t)
+        moved = {"source": place[self.source], "target": place[self.target], "t": fields["t"]}
+        rows = sort_edge_rows(self.row_fields() | moved, self.directed)
+        fields.update(rows, nodes=nodes, timeline=other.timeline)
         return self.from_fields(**fields)
+
+    def row_fields(self) -> dict[str, Any]:
+        """The stored fields that have a value for each row, history included, or are None."""
+        return {name: getattr(self, name) for name in (*_EDGE_FIELDS, *_OPTIONAL_ROW_FIELDS)}
+
+    def replace(self, **fields: Any) -> Self:
+        """A copy with some stored fields changed. They are neither checked nor sorted.
+
+        A new `source`, `target` or `t` means other rows, so `message` is dropped unless given too.
+        """
+        if fields.keys() & _EDGE_FIELDS:
+            fields = dict.fromkeys(_OPTIONAL_ROW_FIELDS) | fields
+        return super().replace(**fields)
 
     def summary(self) -> Summary:
         """What was read: events, nodes, span, resolution, ties, silences and more, as a dict."""
         return summarize_edges(self)
 
     def to_frame(self) -> pd.DataFrame:
-        """The window's events, with columns sender, receiver and time."""
-        return pd.DataFrame({"sender": self.sender, "receiver": self.receiver, "time": self.time})
+        """The window's events, with columns sender, receiver, time and perhaps message."""
+        columns = {"sender": self.sender, "receiver": self.receiver, "time": self.time}
+        if self.message is not None:
+            columns["message"] = self.message[self.num_history :]
+        return pd.DataFrame(columns)
 
     def _until(self, stop: int, t_end: float) -> Self:
-        return self.replace(
-            source=self.source[:stop], target=self.target[:stop], t=self.t[:stop], t_end=t_end
-        )
+        return self.replace(**take_rows(self.row_fields(), slice(stop)), t_end=t_end)
 
 
 def _network(

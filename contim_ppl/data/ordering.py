@@ -1,5 +1,7 @@
 """The stored order of events."""
 
+from typing import Any
+
 import numpy as np
 
 
@@ -24,6 +26,22 @@ def sort_edges(
     source, target = source.copy(), target.copy()
     source[rows], target[rows] = _sort_within(group, source[rows], target[rows])
     return source, target, t
+
+
+def sort_edge_rows(rows: dict[str, Any], directed: bool) -> dict[str, Any]:
+    """Sort "source", "target" and "t" as `sort_edges` does, with other columns or Nones."""
+    source, target, t = rows["source"], rows["target"], rows["t"]
+    if sum(column is not None for column in rows.values()) == 3:
+        source, target, t = sort_edges(source, target, t, directed)
+        return rows | {"source": source, "target": target, "t": t}
+    if not directed:
+        source, target = np.minimum(source, target), np.maximum(source, target)
+    return take_rows(rows | {"source": source, "target": target}, np.lexsort((target, source, t)))
+
+
+def take_rows(rows: dict[str, Any], index: Any) -> dict[str, Any]:
+    """The same rows of every column that is not None."""
+    return {name: None if column is None else column[index] for name, column in rows.items()}
 
 
 def sort_streams(

@@ -183,7 +183,7 @@ def test_a_long_silence_is_pointed_out_until_it_is_declared():
         (lambda: cp.EdgeEvents([1], [1], [1]), "from a node to itself"),
         (lambda: cp.EdgeEvents([2.0**60], [1], [1]), "too large to be exact"),
         (lambda: cp.EdgeEvents(["1.23457E+17"], [1], [1]), "spreadsheet has rounded"),
-        (lambda: cp.EdgeEvents([1], [[2, 3]], [1]), "explode"),
+        (lambda: cp.EdgeEvents([[2, 3]], [1], [1]), "explode"),
         (lambda: cp.EdgeEvents(np.ones((2, 2)), [2, 3], [1, 2]), "one-dimensional"),
         (lambda: make(start=10, end=20), "excludes every event"),
         (lambda: make(start=5, end=2), "excludes every event"),

@@ -242,7 +242,7 @@ def test_doubtful_files_are_refused_and_the_remedy_works(read, text, message, re
         ("a.xlsx", lambda: workbook(a=FRAME.assign(time=[1, None, 2])), "missing.*row 5"),
         ("a.parquet", lambda: FRAME.to_parquet()[:-9], "[Pp]arquet"),
         ("a.jsonl", lambda: '{"from": 1, "to": 2, "t": 3}\n\n{"from": 1', "Line 3 is not JSON"),
-        ("a.jsonl", lambda: '{"from": 1, "to": [2, 3], "t": 3}', "receiver column holds lists"),
+        ("a.jsonl", lambda: '{"from": [2, 3], "to": 1, "t": 3}', "sender column holds lists"),
     ],
 )
 def test_faulty_containers_are_named(read, name, contents, message):
@@ -321,10 +321,10 @@ def test_round_trip(tmp_path_factory, name, labels, kind, seed):
     size = rng.integers(1, 30)
     pairs = [[labels[i] for i in rng.permutation(len(labels))[:2]] for _ in range(size)]
     times = TIMES[kind](rng.integers(1_600_000_000, 1_700_000_000, size))
-    events = cp.EdgeEvents(*zip(*pairs, strict=True), times)
+    events = cp.EdgeEvents(*zip(*pairs, strict=True), times, receiver_separator=False)
     path = tmp_path_factory.getbasetemp() / name
     WRITERS[name](events.to_frame(), path)
-    assert rows_of(cp.read_edges(path)) == rows_of(events)
+    assert rows_of(cp.read_edges(path, receiver_separator=False)) == rows_of(events)
     assert sorted((str(a), str(b), t) for a, b, t in rows_of(events)) == sorted(
         (str(a), str(b), t) for (a, b), t in zip(pairs, times, strict=True)
     )
