@@ -1,5 +1,7 @@
 """Many draws of the sites at once: their factors, their exposures and their room in memory."""
 
+import numbers
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -31,14 +33,21 @@ def stored_types(plan: Plan) -> dict[str, type]:
     }
 
 
-def draws_that_fit(plan: Plan, chains: int, memory: float) -> int:
-    """How many draws per chain can be kept in this many bytes."""
+def bytes_of_draws(plan: Plan, count: int = 1) -> int:
+    """The memory that this many kept draws take, with their derived variables."""
     types = stored_types(plan)
     size = sum(np.prod(plan.shapes[name]) * np.dtype(kind).itemsize for name, kind in types.items())
     size += sum(
         32 * spec.components * (spec.clock.size if spec.clock else 1) for spec in plan.specs
     )
-    return max(int(memory / size / chains), _FEWEST_PER_CHAIN)
+    return int(size) * int(count)
+
+
+def draws_that_fit(plan: Plan, chains: int, memory: float) -> int:
+    """How many draws per chain can be kept in this many bytes, which may be infinite."""
+    if not isinstance(memory, numbers.Real) or not memory >= 0:
+        raise ValueError(f"memory_for_draws={memory!r} must be a number of bytes, such as 2e9.")
+    return max(int(min(memory, sys.maxsize) / bytes_of_draws(plan, chains)), _FEWEST_PER_CHAIN)
 
 
 def empty_draws(plan: Plan, *leading: int) -> Draws:

@@ -1,13 +1,14 @@
 """Refuses, before the work starts, a fit that cannot be done."""
 
 import math
-from pathlib import Path
-
-import psutil
+import os
 
 from contim_ppl.inference.program import Program
+from contim_ppl.machine import check_memory, cpu_quota, free_memory
 
-_CONTAINER = Path("/sys/fs/cgroup")
+_MOST_DRAWS = 100_000_000  # days of sweeps, even for the smallest model
+_PEAK_OVER_KEPT = 1.5  # aligning the draws and deriving variables from them takes copies
+_BYTES_AT_REST = 300_000_000  # Python with the libraries imported
 _BYTES_OF_A_PROCESS = 700_000_000  # JAX with compiled code
 
 
@@ -30,27 +31,33 @@ def estimated_bytes(program: Program) -> int:
     return total
 
 
-def check_size(program: Program) -> None:
-    """Raise MemoryError if the fit needs more than this machine has."""
-    needed, available = (
-        estimated_bytes(program),
-        min(psutil.virtual_memory().total, _container("max")),
-    )
-    if needed > available:
-        raise MemoryError(
-            f"This fit needs about {needed / 1e9:,.1f} GB of the machine's {available / 1e9:.1f}. "
-            "Lower components, fit a shorter window, or use fewer relations or lag cells."
+def check_run(num_samples: int, num_warmup: int = 0, num_chains: int = 1) -> None:
+    """Raise ValueError, naming the argument, if a run asks for more draws than could ever end."""
+    if int(num_chains) * (int(num_warmup) + int(num_samples)) > _MOST_DRAWS:
+        counts = {"num_samples": num_samples, "num_warmup": num_warmup, "num_chains": num_chains}
+        name = max(counts, key=counts.__getitem__)
+        raise ValueError(
+            f"{name}={counts[name]:,} is too many: a run makes at most {_MOST_DRAWS:,} draws in "
+            "all. A few thousand are usually enough."
         )
 
 
-def room_for_copies(program: Program) -> int:
-    """How many further processes could each hold this fit, in half of the free memory."""
-    free = min(psutil.virtual_memory().available, _container("max") - _container("current", 0))
+def check_size(program: Program, kept_bytes: float = 0) -> None:
+    """Raise MemoryError if the fit, with kept draws of this size, needs more than there is."""
+    needed = _BYTES_AT_REST + estimated_bytes(program)
+    remedy = "Lower components, fit a shorter window, or use fewer relations or lag cells."
+    check_memory(needed, "This fit", remedy)
+    remedy = "Lower num_samples, or memory_for_draws in gibbs and vi."
+    check_memory(needed + _PEAK_OVER_KEPT * kept_bytes, "With its kept draws, this fit", remedy)
+
+
+def room_for_copies(program: Program, kept_bytes: float = 0) -> int:
+    """How many further processes could each hold this fit, in half of what the draws leave free."""
+    free = max(free_memory() - _PEAK_OVER_KEPT * kept_bytes, 0)
     return int(free / 2 / (estimated_bytes(program) + _BYTES_OF_A_PROCESS))
 
 
-def _container(measure: str, default: float = math.inf) -> float:
-    """A Linux container's "max" or "current" memory in bytes."""
-    path = _CONTAINER / f"memory.{measure}"
-    text = path.read_text().strip() if path.exists() else ""
-    return int(text) if text.isdigit() else default
+def usable_cores() -> int:
+    """How many cores this process can keep busy, given its affinity and any CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, cpu_quota()))

@@ -13,12 +13,14 @@ import numpy as np
 
 from contim_ppl.forecasting.brake import Brake, node_limits
 from contim_ppl.forecasting.outlook import Outlook, scaled
+from contim_ppl.machine import check_memory
 from contim_ppl.partners import ContactIndex
 from contim_ppl.rate import Rate
 from contim_ppl.relations import Edges
 from contim_ppl.simulation import MAX_EVENTS, Brood, ExplosionError, Simulator
 
 TIME_STEPS = 96
+_BYTES_OF_A_DRAW = 24 * TIME_STEPS  # its cumulative counts, and two copies as they are made
 _LATEST = 2048  # events of the history that are never thinned
 _TRIGGERS_PER_ROOT = 20  # kept of older ones, so that thinning adds little to the roots' variance
 _MOST_COPIES = 128
@@ -96,6 +98,7 @@ class Futures:
         self.times = np.linspace(t_start, self._risk.events.t_end, TIME_STEPS + 1)
         usual = self._usual_count()
         size = num_samples or int(np.clip(_EVENTS_IN_ALL / usual, _FEWEST_DRAWS, _MOST_DRAWS))
+        check_memory(_BYTES_OF_A_DRAW * int(size), f"num_samples={size:,}", "Lower it.")
         self.max_events = max_events or max(int(_CAP_OVER_USUAL * usual), _LOWEST_CAP)
         self._limits = None if max_events else self._node_limits()
         levels = outlook.levels(size, rng)

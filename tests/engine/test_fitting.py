@@ -16,8 +16,7 @@ from networks import KINDS, every_term, tiny_network
 
 import contim_ppl as cp
 from contim_ppl import relations
-from contim_ppl.inference import crews, limits, sampling
-from contim_ppl.inference.program import Program
+from contim_ppl.inference import crews, sampling
 from contim_ppl.inference.worker import Worker
 from contim_ppl.periods import strongest_period
 
@@ -269,18 +268,6 @@ def test_a_lost_worker_leaves_the_draws_so_far(workers, monkeypatch):
         result = cp.gibbs(models.np_pp, EVENTS, components=1, **options)
     assert any("process ended" in str(warning.message) for warning in caught)
     assert 5 <= result.sites.sizes["draw"] < 20_000
-
-
-def test_a_containers_memory_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "_CONTAINER", tmp_path)
-    program = Program(models.np_pp, EVENTS, {})
-    (tmp_path / "memory.max").write_text("4000000000\n")
-    (tmp_path / "memory.current").write_text("3500000000\n")
-    assert limits.room_for_copies(program) == 0
-    limits.check_size(program)
-    (tmp_path / "memory.max").write_text("1000\n")
-    with pytest.raises(MemoryError):
-        limits.check_size(program)
 
 
 @pytest.fixture
