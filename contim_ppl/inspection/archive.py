@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from contim_ppl.inspection.manifest import Decoder, Encoder
+from contim_ppl.inspection.safe_write import write_netcdf
 from contim_ppl.posterior import Posterior
 
 FORMAT_VERSION = 1
@@ -35,16 +35,7 @@ def write(fit: Posterior, path: str | os.PathLike[str]) -> None:
     attrs = {_VERSION: FORMAT_VERSION, _CHECKSUM: _checksum(manifest, _draws(posterior), pools)}
     groups = {"/": xr.Dataset(attrs=attrs), "posterior": posterior}
     tree = xr.DataTree.from_dict(groups | {_GROUP: rest.assign(manifest=manifest)})
-    unfinished = path.with_name(f".{secrets.token_hex(8)}.unfinished.nc")
-    try:
-        tree.to_netcdf(unfinished, engine="h5netcdf")
-        with unfinished.open("rb+") as file:
-            os.fsync(file.fileno())
-        if path.exists():
-            unfinished.chmod(path.stat().st_mode)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    write_netcdf(tree, path)
 
 
 def read(path: str | os.PathLike[str], kinds: Sequence[type]) -> Any:

@@ -138,16 +138,7 @@ def test_bad_files_get_clear_errors(path):
         cp.load(path)
 
 
-def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
-    def fill_the_disk(tree, target, **options):
-        Path(target).write_bytes(b"half")
-        raise OSError("No space left on device")
-
-    path.write_bytes(b"old")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
-        known_fit("labelled").save(path)
-    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
+def test_a_save_needs_a_file_in_a_folder(path):
     with pytest.raises(FileNotFoundError, match="no such folder"):
         known_fit("labelled").save(path.parent / "absent" / "fit.nc")
     with pytest.raises(ValueError, match="not a file"):
