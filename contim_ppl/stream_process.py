@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from contim_ppl.arrays import Array, namespace
+from contim_ppl.cumulants.record import many_streams_advice
 from contim_ppl.curves import Curve, SigmoidCurve
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
@@ -46,7 +47,7 @@ class StreamProcess(EdgeProcess):
         if size > MAX_STREAMS:
             raise ValueError(
                 f"There are {size:,} streams, and the likelihood takes at most {MAX_STREAMS}. "
-                "Merge or drop the quiet ones, or use cp.nphc."
+                + many_streams_advice(size)
             )
         if np.shape(baseline) != (size,) or np.shape(weights) != (size, size):
             raise ValueError(f"Give baseline the shape ({size},) and weights ({size}, {size}).")
@@ -99,7 +100,7 @@ def as_edges(streams: EventStreams, reach: float) -> EdgeEvents:
         can_receive=~is_stream,
         t_join=np.full(size + 1, -np.inf),
         t_leave=np.full(size + 1, np.inf),
-        t_gaps=np.column_stack([end[:-1], start[1:]]),
+        t_gaps=_unrecorded(streams, shift),
         num_self_loops=0,
         num_dropped=streams.num_dropped,
     )
@@ -117,6 +118,16 @@ def as_streams(events: EdgeEvents, like: EventStreams, reach: float) -> EventStr
         t=events.t - shift[run],
         is_history=is_history,
     )
+
+
+def _unrecorded(streams: EventStreams, shift: np.ndarray) -> np.ndarray:
+    """The periods between realizations and the realizations' own gaps, shape (G, 2)."""
+    # Only the outermost gaps may reach past their window, where a forecast will want them.
+    first, last = np.append(-np.inf, streams.t_start[1:]), np.append(streams.t_end[:-1], np.inf)
+    run, low, high = streams.gaps.intersect(np.arange(len(shift)), first, last)[1]
+    between = np.column_stack([(last + shift)[:-1], (first + shift)[1:]])
+    gaps = np.vstack([between, np.column_stack([low, high]) + shift[run, None]])
+    return gaps[np.lexsort(gaps.T[::-1])]
 
 
 def _with_sink(weights: Array) -> Array:

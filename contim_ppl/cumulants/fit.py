@@ -11,7 +11,7 @@ import numpy as np
 from contim_ppl.cumulants.alignment import Aligned, align
 from contim_ppl.cumulants.bandwidth import BINS_PER_BANDWIDTH, Bandwidth, bin_for
 from contim_ppl.cumulants.matching import Match, match
-from contim_ppl.cumulants.record import Record, check_size, positive_length
+from contim_ppl.cumulants.record import MAX_STREAMS, Record, check_size, positive_length
 from contim_ppl.data.messages import some, warn
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
     from contim_ppl.data.streams import EventStreams
 
-MAX_STREAMS = 300
 _PRUNE_BELOW = 0.25  # probability of an edge
 _FEW_EVENTS = 50
 
@@ -181,7 +180,8 @@ def warn_of_doubts(
         warn(
             f"The streams look non-stationary: {whose} vary over times as long as "
             f"the bandwidth of {window}, or longer. A trend, a daily rhythm or a very slow kernel "
-            "is then partly read as excitation. Fit stretches with steady rates, as realizations."
+            "is then partly read as excitation. Fit stretches with steady rates, as realizations, "
+            "and declare any period with no recording in gaps=."
         )
     elif found.misfit > 3 + 20 / len(labels) ** 2:
         warn(

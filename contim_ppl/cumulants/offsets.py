@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 from contim_ppl.cumulants.alignment import Forest, align
 from contim_ppl.cumulants.record import Record, check_size
 from contim_ppl.cumulants.simulate import translate
+from contim_ppl.data.intervals import Intervals
 from contim_ppl.data.messages import some, warn
 from contim_ppl.data.streams import EventStreams
 
@@ -39,6 +40,10 @@ class ClockOffsets:
         late = dict(zip(self.streams.tolist(), self.offsets, strict=True))
         t_start, t_end = streams.t_start - self.offsets.min(), streams.t_end - self.offsets.max()
         cut = streams.replace(t_start=t_start, t_end=np.maximum(t_start, t_end))
+        run, low, high = streams.gaps
+        cut = cut.with_gaps(
+            Intervals.union(run, low - self.offsets.max(), high - self.offsets.min())
+        )
         return translate(cut, offset={label: -value for label, value in late.items()})
 
 

@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from contim_ppl.cumulants.bandwidth import bin_for, choose_bandwidth, search_range
-from contim_ppl.cumulants.fit import MAX_STREAMS
-from contim_ppl.cumulants.record import MAX_CELLS, Record, check_size, positive_length
+from contim_ppl.cumulants.record import MAX_CELLS, MAX_STREAMS, Record, check_size, positive_length
 from contim_ppl.cumulants.windows import Windows
 from contim_ppl.data.streams import EventStreams
 

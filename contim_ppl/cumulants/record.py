@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from contim_ppl.data.streams import EventStreams
 
 MAX_CELLS = 200_000_000
+MAX_STREAMS = 300  # of `nphc`, which takes the most
 
 
 class Record(NamedTuple):
@@ -23,7 +24,8 @@ class Record(NamedTuple):
 
     @classmethod
     def of(cls, streams: EventStreams) -> Record:
-        """The events inside the window of `streams`, in time order."""
+        """The events inside the window of `streams`, in time order, split at its gaps."""
+        streams = streams.split_at_gaps()
         if not len(streams) or not (streams.t_end > streams.t_start).any():
             raise ValueError("Cumulants need events at two or more different times.")
         stream, time = [], []
@@ -98,8 +100,19 @@ def check_size(streams: EventStreams, limit: int, job: str) -> None:
     if streams.num_streams > limit:
         raise ValueError(
             f"{job} takes at most {limit} streams, and these are {streams.num_streams:,}. "
-            "Keep the busiest streams, or merge streams into groups."
+            + many_streams_advice(streams.num_streams)
         )
+
+
+def many_streams_advice(size: int) -> str:
+    """What to do with this many streams when they are too many, naming only what would work."""
+    advice = "Keep the busiest streams, or merge streams into groups"
+    if size <= MAX_STREAMS:
+        return f"{advice}, or use cp.nphc, which takes {MAX_STREAMS}."
+    return (
+        f"{advice}. If the labels name independent cases, such as customers, pass them as "
+        "realization= instead. If they are people who contact each other, use EdgeEvents."
+    )
 
 
 def positive_length(streams: EventStreams, length: Any, name: str) -> float:

@@ -90,8 +90,8 @@ def translate(
 
     The three kinds of shift add up. Each is one value for all streams, a list in the order of
     `streams.streams`, or a dict by label, in the streams' unit of time (days for datetimes).
-    The windows stay: events pushed before one become history, and those pushed past its end are
-    counted in `num_dropped`.
+    The windows stay: events pushed before one become history, and those pushed past its end or
+    into a gap are counted in `num_dropped`.
 
     Args:
         streams: The true events.
@@ -153,7 +153,8 @@ def _filled(
     if windows.num_realizations > 1:
         small = run.astype(np.min_scalar_type(windows.num_realizations))  # for a radix sort
         order = order[np.argsort(small[order], kind="stable")]
-    order = order[(time <= windows.t_end[run])[order]]
+    is_recorded = (time <= windows.t_end[run]) & ~windows.gaps.contains(run, time)
+    order = order[is_recorded[order]]
     run, time = run[order], time[order]
     return windows.replace(
         stream_index=stream[order],

@@ -20,6 +20,7 @@ from contim_ppl.data.lattice import resolution_of
 from contim_ppl.data.messages import counted, warn
 from contim_ppl.data.ordering import sort_edge_rows, take_rows
 from contim_ppl.data.receivers import message_numbers, receiver_cells, split_receivers
+from contim_ppl.data.silence import warn_of_silence
 from contim_ppl.data.summary import Summary, summarize_edges
 from contim_ppl.data.timeline import Timeline
 
@@ -166,7 +167,7 @@ class EdgeEvents(base.Events):
             **network,
         )
         risk.check_at_risk(self)
-        risk.warn_of_silence(self)
+        warn_of_silence(self)
 
     @classmethod
     def empty(

@@ -8,19 +8,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from contim_ppl.data.intervals import Intervals
 from contim_ppl.data.labels import label_index, listed_labels
-from contim_ppl.data.messages import counted, some, warn
+from contim_ppl.data.messages import counted, some
 from contim_ppl.data.timeline import Timeline
 
 if TYPE_CHECKING:
     from contim_ppl.data.edges import EdgeEvents
-
-# A silence is suspect if it takes this share of the window and dwarfs the tenth longest.
-_SUSPECT_SHARE = 0.05
-_SUSPECT_RANK = 10
-_SUSPECT_RATIO = 10
-_FEWEST_TIMES = 100
-_NIGHT_TO_LONG_WEEKEND = (0.25, 4.0)  # days
 
 
 def node_columns(
@@ -96,26 +90,25 @@ def encode_gaps(gaps: Any, timeline: Timeline) -> np.ndarray:
     periods = _encode_periods(gaps, timeline, "gaps")
     if not np.isfinite(periods).all():
         raise ValueError("A gap needs both its ends. To cut the window short, use start= or end=.")
-    merged: list[list[float]] = []
-    for low, high in sorted(periods[periods[:, 0] < periods[:, 1]].tolist()):
-        if merged and low < merged[-1][1]:
-            merged[-1][1] = max(merged[-1][1], high)
-        else:
-            merged.append([low, high])
-    return np.reshape(merged, (-1, 2))
+    low, high = periods[periods[:, 0] < periods[:, 1]].T
+    return np.column_stack(Intervals.union(np.zeros(len(low)), low, high)[1:])
+
+
+def check_gaps(gaps: Intervals, owner: Any, t: np.ndarray, timeline: Timeline) -> None:
+    """Refuse events inside a gap of their realization, `owner`. Both ends of a gap are fine."""
+    if (is_inside := gaps.contains(owner, t)).any():
+        row = gaps.next_after(np.broadcast_to(owner, t.shape)[is_inside], t[is_inside])
+        low, high, first = map(timeline.decode, (*gaps.at(row[0])[1:], t[is_inside][0]))
+        raise ValueError(
+            f"The gap from {low} to {high} holds {counted(int((row == row[0]).sum()), 'event')}, "
+            f"the first at {first}. Narrow the gap or remove those events."
+        )
 
 
 def check_at_risk(events: "EdgeEvents") -> None:
     """Refuse events inside a gap, or of a node that is absent. Both ends of a period are fine."""
-    t, decode = events.t, events.timeline.decode
-    for low, high in events.t_gaps:
-        inside = t[np.searchsorted(t, low, "right") : np.searchsorted(t, high)]
-        if len(inside):
-            raise ValueError(
-                f"The gap from {decode(low)} to {decode(high)} holds "
-                f"{counted(len(inside), 'event')}, the first at {decode(inside[0])}. "
-                "Narrow the gap or remove those events."
-            )
+    t, decode, gaps = events.t, events.timeline.decode, events.t_gaps
+    check_gaps(Intervals(np.zeros(len(gaps), int), *gaps.T), 0, t, events.timeline)
     if np.isinf(events.t_join).all() and np.isinf(events.t_leave).all():
         return
     for node in (events.source, events.target):
@@ -125,45 +118,6 @@ def check_at_risk(events: "EdgeEvents") -> None:
                 f"Node {some(events.nodes[pd.unique(node[absent])])} has events outside its "
                 f"presence, the first at {decode(t[absent[0]])}. Widen presence or remove them."
             )
-
-
-def silences(events: "EdgeEvents") -> tuple[np.ndarray, np.ndarray]:
-    """The window's bounds and event times, and the recorded time between each and the next."""
-    marks = np.concatenate([[events.t_start], events.t[events.num_history :], [events.t_end]])
-    lengths = np.diff(marks)
-    for low, high in np.clip(events.t_gaps, events.t_start, events.t_end):
-        if low < high:
-            lengths[np.searchsorted(marks, low, "right") - 1] -= high - low
-    return marks, lengths
-
-
-def warn_of_silence(events: "EdgeEvents") -> None:
-    """Warn of silences that look like periods with no recording."""
-    # A silence is also one among every hundredth event, which rules most data out cheaply.
-    thinned = np.r_[events.t_start, events.t[events.num_history :: _FEWEST_TIMES], events.t_end]
-    recorded = events.t_end - events.t_start - np.diff(events.t_gaps).sum()
-    if np.diff(thinned).max() <= _SUSPECT_SHARE * recorded:
-        return
-    marks, lengths = silences(events)
-    suspects = np.flatnonzero(lengths > _SUSPECT_SHARE * lengths.sum())
-    if not len(suspects) or np.count_nonzero(lengths) < _FEWEST_TIMES:
-        return
-    ordinary = np.partition(lengths, -_SUSPECT_RANK)[-_SUSPECT_RANK]
-    suspects = suspects[lengths[suspects] > _SUSPECT_RATIO * ordinary]
-    timeline = events.timeline
-    if timeline.day:
-        days = lengths[suspects] / timeline.day
-        suspects = suspects[np.digitize(days, _NIGHT_TO_LONG_WEEKEND) != 1]
-    if len(suspects):
-        times = timeline.decode(np.column_stack([marks[suspects], marks[suspects + 1]]).ravel())
-        typed = times.tolist() if timeline.kind == "number" else [str(time) for time in times]
-        periods = list(zip(typed[::2], typed[1::2], strict=True))
-        warn(
-            f"No event for {timeline.describe(lengths[suspects].max())}, "
-            f"{lengths[suspects].max() / lengths.sum():.0%} of the window. If nothing was recorded "
-            f"then, pass gaps={periods}; otherwise the silence is fitted as real. "
-            "Check too for a mistyped time at either end of it."
-        )
 
 
 def _encode_periods(periods: Any, timeline: Timeline, name: str) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Labelled streams of event times, over one or several realizations."""
 
 import dataclasses
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -11,19 +10,27 @@ import pandas as pd
 
 from contim_ppl.data import base
 from contim_ppl.data.edges import EdgeEvents
-from contim_ppl.data.labels import (
-    extend_labels,
-    index_labels,
-    listed_labels,
-    values_by_label,
-)
+from contim_ppl.data.intervals import Intervals
+from contim_ppl.data.labels import extend_labels, index_labels, listed_labels
 from contim_ppl.data.lattice import resolution_of
 from contim_ppl.data.messages import counted, some
 from contim_ppl.data.ordering import sort_streams
+from contim_ppl.data.realizations import (
+    check_order,
+    counts_from_zero,
+    encode_bounds,
+    encode_stream_gaps,
+    named_realizations,
+    per_realization,
+    windows,
+)
+from contim_ppl.data.risk import check_gaps
+from contim_ppl.data.silence import warn_of_silent_streams
 from contim_ppl.data.summary import Summary, summarize_streams
 from contim_ppl.data.timeline import Timeline
 
 _ROW_FIELDS = ("stream_index", "realization_index", "t", "is_history")
+_GAP_FIELDS = ("gap_realization", "t_gap_start", "t_gap_end")
 
 
 @jax.tree_util.register_static
@@ -36,10 +43,15 @@ class EventStreams(base.Events):
         time: Numbers, datetimes, timedeltas, or text for one of these, in any order.
         realization: Label of each event's realization; by default there is one, called 0.
         start: Start of the window: one time, a list in the order of `realizations`, or a dict by
-            label. By default each realization's first event. Earlier events are history.
-        end: End of the window, likewise. Later events are left out.
+            label. Earlier events are history. "first" is each realization's first event, which is
+            the default unless the realizations are so short that it would bias the rates.
+        end: End of the window, likewise, or "last". Later events are left out.
         unit: What numeric times are in, such as "s", "ms", "hours" or "days".
         streams: Further streams with no events.
+        realizations: Further realizations with no events. Labels in a dict of `start` or `end`
+            count too.
+        gaps: `[(from, to), ...]`, periods with no recording in every realization; or a dict of
+            such lists by label.
         timezone: As for `EdgeEvents`, like `dayfirst`, `time_format` and `drop_missing`.
 
     Attributes:
@@ -53,6 +65,8 @@ class EventStreams(base.Events):
         t_end: End of each window, shape (R,).
         timeline: The map between the user's times and model time.
         num_dropped: Rows of the input left out as incomplete or later than `end`.
+        gap_realization: The realization of each period with no recording, which runs from
+            `t_gap_start` to `t_gap_end`. `gaps` has the three together.
     """
 
     streams: np.ndarray
@@ -63,10 +77,13 @@ class EventStreams(base.Events):
     t_start: np.ndarray
     t_end: np.ndarray
     num_dropped: int
+    gap_realization: Any = ()
+    t_gap_start: Any = ()
+    t_gap_end: Any = ()
 
     _dtypes: ClassVar[dict[str, type]] = {
-        **dict.fromkeys(["stream_index", "realization_index"], np.int32),
-        **dict.fromkeys(["t", "t_start", "t_end"], np.float64),
+        **dict.fromkeys(["stream_index", "realization_index", "gap_realization"], np.int32),
+        **dict.fromkeys(["t", "t_start", "t_end", "t_gap_start", "t_gap_end"], np.float64),
         "is_history": np.bool_,
     }
 
@@ -80,6 +97,8 @@ class EventStreams(base.Events):
         unit: str | None = None,
         *,
         streams: Any = None,
+        realizations: Any = None,
+        gaps: Any = None,
         timezone: Any = None,
         dayfirst: bool | None = None,
         time_format: str | None = None,
@@ -96,22 +115,17 @@ class EventStreams(base.Events):
             time_format=time_format,
         )
         labels, (index, _) = index_labels(stream, listed_labels(streams, "streams"))
-        realizations, (run,) = (
-            index_labels(*grouping) if grouping else (np.arange(1), [np.zeros_like(index)])
-        )
-        index, run, t = sort_streams(index, run, t)
+        named = named_realizations(realizations, start, end)
+        runs, (run, *_) = index_labels(*(grouping or [listed_labels(1, "realization")]), *named)
+        index, run, t = sort_streams(index, run if grouping else np.full_like(index, run[0]), t)
 
-        edges = np.searchsorted(run, np.arange(len(realizations) + 1))
-        t_start = (
-            t[edges[:-1]] if start is None else _bounds(start, "start", realizations, timeline)
-        )
-        t_end = t[edges[1:] - 1] if end is None else _bounds(end, "end", realizations, timeline)
+        t_start, t_end = windows(run, t, runs, timeline, start=start, end=end)
         is_kept = base.check_window(t, t_start[run], t_end[run], timeline)
-        _check_order(t_start, t_end, realizations)
+        check_order(t_start, t_end, runs)
         self._store(
             timeline=timeline,
             streams=labels,
-            realizations=realizations,
+            realizations=runs,
             stream_index=index[is_kept],
             realization_index=run[is_kept],
             t=t[is_kept],
@@ -119,7 +133,10 @@ class EventStreams(base.Events):
             t_start=t_start,
             t_end=t_end,
             num_dropped=num_incomplete + int((~is_kept).sum()),
+            **_gap_fields(encode_stream_gaps(gaps, runs, timeline)),
         )
+        check_gaps(self.gaps, self.realization_index, self.t, timeline)
+        warn_of_silent_streams(self)
 
     @classmethod
     def empty(
@@ -130,6 +147,7 @@ class EventStreams(base.Events):
         unit: str | None = None,
         *,
         realizations: Any = None,
+        gaps: Any = None,
         timezone: Any = None,
     ) -> Self:
         """Windows with no events, to simulate into.
@@ -137,19 +155,19 @@ class EventStreams(base.Events):
         `streams` and `realizations` are labels or counts. By default there is one realization,
         or as many as `start` or `end` lists.
         """
-        if realizations is None:
-            keyed = [bound for bound in (start, end) if isinstance(bound, Mapping)]
-            realizations = list(keyed[0]) if keyed else max(np.size(start), np.size(end))
+        named = named_realizations(realizations, start, end)
+        if realizations is None and not any(map(len, named)):
+            named = [listed_labels(max(np.size(start), np.size(end)), "realizations")]
         labels, _ = index_labels(listed_labels(streams, "streams"))
-        runs, _ = index_labels(listed_labels(realizations, "realizations"))
+        runs, _ = index_labels(*named)
         if not len(labels) or not len(runs):
             raise ValueError("Give at least one stream and one realization.")
-        timeline = Timeline.for_times(_per_realization(start, "start", runs), unit, timezone)
+        timeline = Timeline.for_times(per_realization(start, "start", runs), unit, timezone)
         t_start, t_end = (
-            _bounds(start, "start", runs, timeline),
-            _bounds(end, "end", runs, timeline),
+            encode_bounds(start, "start", runs, timeline),
+            encode_bounds(end, "end", runs, timeline),
         )
-        _check_order(t_start, t_end, runs)
+        check_order(t_start, t_end, runs)
         return cls.from_fields(
             timeline=timeline,
             streams=labels,
@@ -158,6 +176,7 @@ class EventStreams(base.Events):
             t_end=t_end,
             num_dropped=0,
             **dict.fromkeys(_ROW_FIELDS, ()),
+            **_gap_fields(encode_stream_gaps(gaps, runs, timeline)),
         )
 
     @classmethod
@@ -176,11 +195,21 @@ class EventStreams(base.Events):
         return from_frame(cls, frame, choices, options)
 
     @classmethod
-    def from_tick(cls, timestamps: Any, end: Any = None, unit: str | None = None) -> Self:
+    def from_tick(
+        cls,
+        timestamps: Any,
+        end: Any = None,
+        unit: str | None = None,
+        *,
+        start: Any = None,
+        gaps: Any = None,
+        timezone: Any = None,
+    ) -> Self:
         """From tick's format: one array per stream, or a list of such lists, one per realization.
 
-        Streams and realizations are numbered from 0. Each window starts at time 0, and ends at
-        `end` (one time or one per realization), or else at its last event.
+        Streams and realizations are numbered from 0. The other arguments are those of the class,
+        except that windows start at time 0 by default, as in tick. Times that plainly do not count
+        from there, such as Unix times, start at their first event.
         """
         if not len(timestamps) or not all(map(np.iterable, timestamps)):
             raise ValueError("There are no events in tick's format: one array of times per stream.")
@@ -191,28 +220,14 @@ class EventStreams(base.Events):
                 f"The realizations have {some([len(run) for run in runs])} streams. "
                 "Give each the same streams, with an empty array where one has no events."
             )
-        arrays = [np.asarray(times, np.float64) for run in runs for times in run]
-        cell = np.repeat(np.arange(len(arrays)), [len(times) for times in arrays])
-        run, stream = np.divmod(cell, len(runs[0]))
-        labels, filled = np.arange(len(runs)), np.unique(run)
-        if end is None and 0 < len(filled) < len(runs):
-            raise ValueError("A realization has no events, so its length is unknown. Give end=.")
-        ends = None if end is None else np.asarray(_per_realization(end, "end", labels))
-        events = cls(
-            stream,
-            np.concatenate([np.empty(0), *arrays]),
-            run,
-            start=0.0,
-            end=None if ends is None else ends[filled],
-            unit=unit,
-            streams=len(runs[0]),
-        )
-        return events.replace(
-            realizations=labels,
-            realization_index=filled[events.realization_index],
-            t_start=np.full(len(runs), events.t_start[0]),
-            t_end=events.t_end if ends is None else events.timeline.encode(ends),
-        )
+        arrays = [[np.asarray(times, np.float64) for times in run] for run in runs]
+        times = [np.concatenate([np.empty(0), *run]) for run in arrays]
+        sizes = [len(own) for run in arrays for own in run]
+        run, stream = np.divmod(np.repeat(np.arange(len(sizes)), sizes), len(runs[0]))
+        start = 0.0 if start is None and counts_from_zero(times) else start
+        options = {"streams": len(runs[0]), "realizations": len(runs), "gaps": gaps}
+        time = np.concatenate(times)
+        return cls(stream, time, run, start, end, unit, timezone=timezone, **options)
 
     @classmethod
     def from_edges(cls, events: EdgeEvents) -> Self:
@@ -225,27 +240,22 @@ class EventStreams(base.Events):
         if not events.directed:
             node = np.column_stack([node, events.target]).ravel()
             t, is_history = np.repeat(t, 2), np.repeat(is_history, 2)
-        low, high = events.t_gaps.T
-        gaps = events.t_gaps[(high > events.t_start) & (low < events.t_end)]
-        bounds = np.concatenate([[events.t_start], gaps.ravel(), [events.t_end]])
-        t_start, t_end = np.clip(bounds, events.t_start, events.t_end).reshape(-1, 2).T
-        # A gap that reaches an end of the window leaves a stretch with no length and no events.
-        is_kept = (t_end > t_start) | np.isin(t_end, t[~is_history])
-        if not is_kept.any():
-            raise ValueError("Nothing was recorded in this window. Take one outside the gaps.")
-        t_start, t_end = t_start[is_kept], t_end[is_kept]
-        return cls.from_fields(
+        streams = cls.from_fields(
             timeline=events.timeline,
             streams=events.nodes[events.can_send],
-            realizations=np.arange(len(t_start)),
+            realizations=np.arange(1),
             stream_index=(np.cumsum(events.can_send) - 1)[node],
-            realization_index=np.searchsorted(t_end, t),
+            realization_index=np.zeros(len(t)),
             t=t,
             is_history=is_history,
-            t_start=t_start,
-            t_end=t_end,
+            t_start=[events.t_start],
+            t_end=[events.t_end],
             num_dropped=events.num_dropped,
-        )
+            **_gap_fields(Intervals(np.zeros(len(events.t_gaps)), *events.t_gaps.T)),
+        ).split_at_gaps()
+        if not streams.num_realizations:
+            raise ValueError("Nothing was recorded in this window. Take one outside the gaps.")
+        return streams
 
     def __len__(self) -> int:
         return len(self.t) - int(np.count_nonzero(self.is_history))
@@ -266,6 +276,17 @@ class EventStreams(base.Events):
     def num_realizations(self) -> int:
         """Number of realizations."""
         return len(self.realizations)
+
+    @property
+    def gaps(self) -> Intervals:
+        """The periods with no recording, in model time. Their owners are realizations."""
+        return Intervals(self.gap_realization, self.t_gap_start, self.t_gap_end)
+
+    @property
+    def duration(self) -> float:
+        """The recorded time of all windows together, in model units."""
+        recorded = self.gaps.complement(self.t_start, self.t_end)
+        return float(np.sum(recorded.high - recorded.low))
 
     @property
     def stream(self) -> np.ndarray:
@@ -292,7 +313,9 @@ class EventStreams(base.Events):
         """
         base.check_split(share, at)
         if share is None:
-            cut = _bounds(at, "at", self.realizations, self.timeline).clip(self.t_start, self.t_end)
+            cut = encode_bounds(at, "at", self.realizations, self.timeline).clip(
+                self.t_start, self.t_end
+            )
         else:
             cut = self.t_start + share * (self.t_end - self.t_start)
             for run, rows in enumerate(self._window_rows()):
@@ -306,12 +329,37 @@ class EventStreams(base.Events):
         base.check_parts(train, test)
         return train, test
 
+    def split_at_gaps(self) -> Self:
+        """Each stretch between gaps as a realization, numbered from 0; itself if it has no gaps."""
+        if not len(self.gaps.owner):
+            return self
+        stretches = self.gaps.complement(self.t_start, self.t_end)
+        stretch = stretches.next_after(self.realization_index, np.nextafter(self.t, -np.inf))
+        # A gap that reaches an end of the window leaves a stretch with no length and no events.
+        is_kept = stretches.high > stretches.low
+        is_kept[stretch[~self.is_history]] = True
+        kept = stretches.at(is_kept)
+        stretch = np.searchsorted(np.flatnonzero(is_kept), stretch)
+        rows = np.append(kept.owner, -1)[stretch] == self.realization_index
+        return self.replace(
+            realizations=np.arange(len(kept.owner)),
+            realization_index=stretch[rows],
+            t_start=kept.low,
+            t_end=kept.high,
+            **{name: getattr(self, name)[rows] for name in ("stream_index", "t", "is_history")},
+            **dict.fromkeys(_GAP_FIELDS, ()),
+        )
+
+    def with_gaps(self, gaps: Intervals) -> Self:
+        """A copy with these gaps in place of its own. Like `replace`, it checks nothing."""
+        return self.replace(**_gap_fields(gaps))
+
     def aligned_to(self, other: "EventStreams") -> Self:
         """The same events on `other`'s timeline, with its streams first and new ones after them."""
         streams, place = extend_labels(other.streams, self.streams)
         times = {
             name: self.timeline.convert(getattr(self, name), other.timeline)
-            for name in ("t", "t_start", "t_end")
+            for name in ("t", "t_start", "t_end", "t_gap_start", "t_gap_end")
         }
         return self.replace(
             timeline=other.timeline, streams=streams, stream_index=place[self.stream_index], **times
@@ -327,7 +375,12 @@ class EventStreams(base.Events):
         return pd.DataFrame({"stream": self.stream, "time": self.time, "realization": realization})
 
     def to_tick(self) -> list[list[np.ndarray]]:
-        """tick's format, `[realization][stream]`, in model units since each window's start."""
+        """tick's format, `[realization][stream]`, in model units since each window's start.
+
+        tick has no gaps, so each stretch between them is a realization of its own.
+        """
+        if len(self.gaps.owner):
+            return self.split_at_gaps().to_tick()
         nested = []
         for rows, t_start in zip(self._window_rows(), self.t_start, strict=True):
             rows = rows[np.argsort(self.stream_index[rows], kind="stable")]
@@ -341,29 +394,5 @@ class EventStreams(base.Events):
         return np.split(rows, np.searchsorted(self.realization_index[rows], later_runs))
 
 
-def _per_realization(value: Any, name: str, realizations: np.ndarray) -> Any:
-    if isinstance(value, Mapping | pd.Series):
-        return values_by_label(realizations, value, "realization")
-    if np.ndim(value) == 0:
-        return [value] * len(realizations)
-    if len(value) != len(realizations):
-        raise ValueError(
-            f"{name} has {counted(len(value), 'time')} for "
-            f"{counted(len(realizations), 'realization')}. Give one for all, or one for each."
-        )
-    return value
-
-
-def _bounds(value: Any, name: str, realizations: np.ndarray, timeline: Timeline) -> np.ndarray:
-    t = timeline.encode(_per_realization(value, name, realizations))
-    if not np.isfinite(t).all():
-        raise ValueError(f"{name} must be finite, not {value!r}.")
-    return t
-
-
-def _check_order(t_start: np.ndarray, t_end: np.ndarray, realizations: np.ndarray) -> None:
-    if (t_end < t_start).any():
-        raise ValueError(
-            f"Realization {some(realizations[t_end < t_start])} ends before it starts. "
-            "Give start and end for each realization, with start first."
-        )
+def _gap_fields(gaps: Intervals) -> dict[str, np.ndarray]:
+    return dict(zip(_GAP_FIELDS, gaps, strict=True))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from contim_ppl.data.messages import some
-from contim_ppl.data.risk import silences
+from contim_ppl.data.silence import silences
 from contim_ppl.data.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def summarize_edges(events: "EdgeEvents") -> Summary:
     pair = source.astype(np.int64) * events.num_nodes + target
     pairs = np.unique(pair)
     is_tied = np.diff(t) == 0
-    marks, lengths = silences(events)
+    marks, lengths = silences(t, events.t_start, events.t_end, events.t_gaps)
     longest, timeline = int(lengths.argmax()), events.timeline
     silence = f"{timeline.describe(lengths[longest])}, from {timeline.decode(marks[longest])}"
     rows = [
@@ -64,13 +64,8 @@ def summarize_streams(events: "EventStreams") -> Summary:
     is_scored, timeline = ~events.is_history, events.timeline
     t, stream = events.t[is_scored], events.stream_index[is_scored]
     run = events.realization_index[is_scored]
-    same_run = np.diff(run) == 0
-    is_tied = (np.diff(t) == 0) & same_run
+    is_tied = (np.diff(t) == 0) & (np.diff(run) == 0)
     counts = np.bincount(stream, minlength=events.num_streams)
-    first, last = events.t_end.copy(), events.t_start.copy()
-    np.minimum.at(first, run, t)
-    np.maximum.at(last, run, t)
-    quiet = np.concatenate([np.diff(t)[same_run], first - events.t_start, events.t_end - last])
     start, end = timeline.decode(events.t_start.min()), timeline.decode(events.t_end.max())
     rows = [
         _count("events", len(t)),
@@ -78,15 +73,26 @@ def summarize_streams(events: "EventStreams") -> Summary:
         ("streams", events.num_streams, f"{events.num_streams:,}: {some(events.streams, 4)}"),
         _count("empty_streams", int((counts == 0).sum())),
         _count("realizations", events.num_realizations),
+        _count("empty_windows", events.num_realizations - len(np.unique(run)), "of those"),
         ("start", start, str(start)),
         ("end", end, str(end)),
         _length("span", float((events.t_end - events.t_start).sum()), timeline),
         _length("resolution", events.resolution, timeline),
         *_tie_rows(is_tied, np.diff(stream) == 0),
         _count("dropped", events.num_dropped, "incomplete, or later than end"),
-        _length("longest_silence", float(quiet.max()), timeline),
+        _count("gaps", len(events.gaps.owner), "declared, with no recording"),
+        _length("longest_silence", _longest_silence(events.split_at_gaps()), timeline),
     ]
     return Summary(rows, _notes(is_tied, events.resolution, timeline))
+
+
+def _longest_silence(events: "EventStreams") -> float:
+    t, run = events.t[~events.is_history], events.realization_index[~events.is_history]
+    first, last = events.t_end.copy(), events.t_start.copy()
+    np.minimum.at(first, run, t)
+    np.maximum.at(last, run, t)
+    quiet = np.diff(t)[np.diff(run) == 0], first - events.t_start, events.t_end - last
+    return float(np.concatenate(quiet).max(initial=0))
 
 
 def _count(name: str, value: int, meaning: str = "") -> tuple[str, int, str]:

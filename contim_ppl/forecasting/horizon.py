@@ -9,7 +9,7 @@ import numpy as np
 from contim_ppl.data.base import encode_bound
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.labels import label_index
-from contim_ppl.data.risk import silences
+from contim_ppl.data.silence import silences
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.posterior import Posterior
 from contim_ppl.relations import Edges
@@ -103,7 +103,7 @@ def _is_unrecorded(past: EdgeEvents, t_start: float) -> bool:
     """
     if t_start <= past.t_end or len(past.t) < 2:
         return False
-    lengths = silences(past.replace(num_history=0, t_start=past.t[0], t_end=t_start))[1]
+    lengths = silences(past.t, past.t[0], t_start, past.t_gaps)[1]
     return bool(lengths[-1] > 2 * lengths[:-1].max())
 
 
@@ -131,7 +131,8 @@ def _one_realization(streams: EventStreams, realization: Any) -> EventStreams:
         return streams
     run = int(label_index(streams.realizations, realization, "realization"))
     rows = streams.realization_index == run
-    return streams.replace(
+    gaps = streams.gaps.at(streams.gaps.owner == run)
+    return streams.with_gaps(gaps._replace(owner=np.zeros_like(gaps.owner))).replace(
         realization_index=np.zeros(rows.sum()),
         **{name: getattr(streams, name)[rows] for name in ("stream_index", "t", "is_history")},
         **{name: getattr(streams, name)[[run]] for name in ("realizations", "t_start", "t_end")},

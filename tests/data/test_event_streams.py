@@ -115,6 +115,10 @@ def test_files_and_frames(tmp_path):
         (lambda: two_runs(start=20, end=30), "excludes every event"),
         (lambda: cp.EventStreams.from_tick([[[1.0]], [[1.0], [2.0]]]), "same streams"),
         (lambda: cp.EventStreams.from_tick([[[1.0]], [[]]]), "Give end="),
+        (lambda: two_runs(realizations=["c"]), "'c' has no events.*Give start= and end="),
+        (lambda: two_runs(gaps=[(3, 4.5)]), "gap from 3 to 4.5 holds 1 event, the first at 4"),
+        (lambda: two_runs(gaps={"c": [(2, 3)]}), "Unknown realization 'c'"),
+        (lambda: two_runs(gaps={"a": (2, 3)}), "pair of times"),
         (lambda: cp.EventStreams.from_tick([1.0, 2.0]), "one array of times per stream"),
     ],
 )
