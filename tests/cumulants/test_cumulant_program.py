@@ -11,10 +11,14 @@ import contim_ppl as cp
 from contim_ppl.cumulants.program import _Softplus
 
 
+def noisy_chain(end):
+    plain = cp.translate(cp.simulate_hawkes(CHAIN, 0.01, end, seed=1), sd=2)
+    return cp.EventStreams(np.array(["a", "b", "c"])[plain.stream], plain.time)
+
+
 @pytest.fixture(scope="module")
 def streams():
-    plain = cp.translate(cp.simulate_hawkes(CHAIN, 0.01, 2e6, seed=1), sd=2)
-    return cp.EventStreams(np.array(["a", "b", "c"])[plain.stream], plain.time)
+    return noisy_chain(2e6)
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +59,11 @@ def test_the_sampling_scale_leaves_the_posterior_unchanged(observed):
 
 
 @pytest.mark.arviz
-def test_nuts_recovers_the_matrix_with_labelled_dims(streams):
+def test_nuts_recovers_the_matrix_with_labelled_dims():
     import arviz as az
 
+    # A shorter record leaves a small mode with a reversed edge, in which a short chain can linger.
+    streams = noisy_chain(1e7)
     idata = cp.sample_cumulants(
         streams, num_chains=1, num_warmup=300, num_samples=300, progress_bar=False
     )
