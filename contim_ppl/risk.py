@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.data.intervals import Intervals
 from contim_ppl.relations import Edges, End
 
 
@@ -13,6 +14,7 @@ class RiskSet:
 
     Attributes:
         able: For each end, which nodes can be there.
+        join: Each node's first arrival, clipped to the window. `leave` is its last departure.
         changes: Whether any node joins or leaves within the window, or misses it.
         epochs: Times from the window's start to its end between which nobody joins or leaves.
     """
@@ -25,10 +27,18 @@ class RiskSet:
         }
         window = events.t_start, events.t_end
         self.join, self.leave = np.clip(events.t_join, *window), np.clip(events.t_leave, *window)
-        self.changes = bool((self.join > window[0]).any() or (self.leave < window[1]).any())
-        inner = np.unique([self.join, self.leave]) if self.changes else np.empty(0)
+        is_away = (events.t_back > window[0]) & (events.t_away < window[1])
+        is_partial = (self.join > window[0]) | (self.leave < window[1])
+        self.changes = bool(is_partial.any() or is_away.any())
+        inner = np.unique(self.stays[1:]) if self.changes else np.empty(0)
         inner = inner[(inner > window[0]) & (inner < window[1])]
         self.epochs = np.concatenate([window[:1], inner, window[1:]])
+
+    @cached_property
+    def stays(self) -> Intervals:
+        """The parts of the window in which each node is there."""
+        stays = self.events.absences.complement(self.join, self.leave)
+        return stays.at(stays.low < stays.high)
 
     @cached_property
     def periods(self) -> np.ndarray:
@@ -56,7 +66,7 @@ class RiskSet:
     @cached_property
     def has_presence(self) -> bool:
         """Whether any node ever joins or leaves."""
-        return bool(np.isfinite([self.events.t_join, self.events.t_leave]).any())
+        return self.events.has_presence
 
     @property
     def duration(self) -> float:
@@ -70,8 +80,7 @@ class RiskSet:
 
     def present(self, end: End, node: np.ndarray, t: np.ndarray) -> np.ndarray:
         """Whether each node can be at this end of an event at time t."""
-        events = self.events
-        return self.able[end][node] & (events.t_join[node] <= t) & (t <= events.t_leave[node])
+        return self.able[end][node] & self.events.is_present(node, t)
 
     def count(self, end: End, t: np.ndarray) -> np.ndarray:
         """How many nodes can be at this end of an event at each time."""
@@ -87,7 +96,21 @@ class RiskSet:
             & ~self.in_gap(edges.t)
         )
 
+    def can_meet(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """Whether two different nodes are both there for some of the window. They broadcast."""
+        i, j = np.broadcast_arrays(i, j)
+        t = np.maximum(self.join[i], self.join[j])
+        can = np.asarray((i != j) & (t < np.minimum(self.leave[i], self.leave[j])))
+        if len(returning := self.events.absent_node):
+            asked = can & (np.isin(i, returning) | np.isin(j, returning))
+            can[asked] = self.stays.coincide(i[asked], j[asked])
+        return can
+
     @cached_property
     def _sorted_presence(self) -> dict[End, tuple[np.ndarray, np.ndarray]]:
-        join, leave = self.events.t_join, self.events.t_leave
-        return {end: (np.sort(join[able]), np.sort(leave[able])) for end, able in self.able.items()}
+        events, times = self.events, {}
+        for end, able in self.able.items():
+            _, away, back = events.absences.at(able[events.absent_node])
+            joins, leaves = np.r_[events.t_join[able], back], np.r_[events.t_leave[able], away]
+            times[end] = np.sort(joins), np.sort(leaves)
+        return times

@@ -7,7 +7,13 @@ import numpyro.distributions as dist
 import contim_ppl as cp
 from contim_ppl import partners, relations
 
-KINDS = ["directed", "undirected", "bipartite", "presence"]
+KINDS = ["directed", "undirected", "bipartite", "presence", "stays"]
+# Nodes 0 and 1 never meet. From 6.9 to 7.4 only node 3 is there, and so no pair is at risk.
+STAYS = {
+    0: [(None, 2.5), (4.1, 6.0), (8.6, 11.1)],
+    1: [(2.5, 4.1), (7.4, 8.6), (11.3, None)],
+    2: [(0.6, 6.9), (7.5, None)],
+}
 
 
 def tiny_network(kind="directed", size=16, nodes=4, seed=0):
@@ -25,7 +31,25 @@ def tiny_network(kind="directed", size=16, nodes=4, seed=0):
         absent = (involves[0] & (time < 2.1)) | (involves[1] & (time > 9.1))
         keep = ~absent & ((time < 5.1) | (time > 6.1))
         sender, receiver, time = sender[keep], receiver[keep], time[keep]
+    if kind == "stays":
+        options |= {"presence": STAYS, "gaps": [(5.1, 5.6)]}
+        sender, receiver, time = within_stays(rng, size, nodes)
     return cp.EdgeEvents(sender, receiver, time, start=0, end=12, **options)
+
+
+def within_stays(rng, size, nodes):
+    """Columns of events that `STAYS` and its gap allow, some at the very ends of stays."""
+    rows = []
+    while len(rows) < size:
+        time = rng.integers(1, 48) / 4
+        there = [
+            node
+            for node in range(nodes)
+            if any((low or 0) <= time <= (high or 12) for low, high in STAYS.get(node, [(0, 12)]))
+        ]
+        if len(there) > 1 and not 5.1 < time < 5.6:
+            rows.append((*rng.choice(there, 2, replace=False), time))
+    return map(np.array, zip(*rows, strict=True))
 
 
 def every_term(events):

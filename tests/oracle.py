@@ -20,10 +20,13 @@ class Oracle:
     """One value of the parameters on some events. `labels` are each event's label weights."""
 
     def __init__(self, rate, events, labels=None):
+        self.absences = list(zip(events.absent_node, events.t_away, events.t_back, strict=True))
         self.rate, self.events, self.labels = rate, events, labels
         self.rows = list(zip(events.source.tolist(), events.target.tolist(), events.t, strict=True))
 
     def can(self, node, side, t):
+        if any(who == node and away < t < back for who, away, back in self.absences):
+            return False
         return side[node] and self.events.t_join[node] <= t <= self.events.t_leave[node]
 
     def at_risk(self, i, j, t):
@@ -95,10 +98,11 @@ class Oracle:
     def intensity(self, i, j, t):
         return sum(map(np.sum, self.by_term(i, j, t))) if self.at_risk(i, j, t) else 0.0
 
-    def integral(self):
+    def pieces(self):
+        """The parts of the window in which every rate is constant."""
         events = self.events
         cuts = [events.t_start, events.t_end, *events.t, *events.t_gaps.ravel()]
-        cuts += [*events.t_join, *events.t_leave]
+        cuts += [*events.t_join, *events.t_leave, *events.t_away, *events.t_back]
         for clock in filter(
             None, [spec.clock for spec in self.rate.specs] + [self.rate.rhythm_clock]
         ):
@@ -108,12 +112,15 @@ class Oracle:
             else:
                 starts = events.t if clock.kind == "lag" else [0]
             cuts += [start + cut for start in starts for cut in clock.cuts]
-        cuts = np.unique(np.clip(cuts, events.t_start, events.t_end))
+        return list(itertools.pairwise(np.unique(np.clip(cuts, events.t_start, events.t_end))))
+
+    def integral(self):
+        events, pieces = self.events, self.pieces()
         pairs = itertools.permutations if events.directed else itertools.combinations
         return sum(
             (high - low) * self.intensity(i, j, (low + high) / 2)
             for i, j in pairs(range(events.num_nodes), 2)
-            for low, high in itertools.pairwise(cuts)
+            for low, high in pieces
         )
 
     def scored(self):

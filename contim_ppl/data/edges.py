@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from contim_ppl.data import base, risk
+from contim_ppl.data.intervals import Intervals
 from contim_ppl.data.labels import (
     extend_labels,
     index_labels,
@@ -25,6 +26,7 @@ from contim_ppl.data.summary import Summary, summarize_edges
 from contim_ppl.data.timeline import Timeline
 
 _EDGE_FIELDS = ("source", "target", "t")
+_TIME_FIELDS = ("t", "t_start", "t_end", "t_join", "t_leave", "t_away", "t_back", "t_gaps")
 _OPTIONAL_ROW_FIELDS = ("message",)  # one value for each row, or None
 
 
@@ -49,7 +51,8 @@ class EdgeEvents(base.Events):
         directed: False if an event has no sender, only two participants.
         bipartite: True if senders and receivers are different kinds of node. If the two kinds
             share labels, name them: `("user", "page")` gives "user:1" and "page:1".
-        presence: `{label: (join, leave)}` with None for an open end, or a data frame of the same.
+        presence: `{label: (join, leave)}` with None for an open end, or a list of such stays
+            for a node that comes and goes; or a data frame with a row for each stay.
         gaps: `[(from, to), ...]`, periods with no recording.
         timezone: Zone of the local clock, such as "Europe/Paris". Naive datetimes are read in it.
         dayfirst: Whether 01/02/2024 is 1 February. Needed only if no date settles it.
@@ -71,7 +74,10 @@ class EdgeEvents(base.Events):
         t_end: End of the window in model time.
         timeline: The map between the user's times and model time.
         can_send: Shape (N,); all True unless bipartite. So is `can_receive`.
-        t_join: Shape (N,); -inf for a node that was always there. `t_leave` is its other end.
+        t_join: Each node's first arrival, shape (N,); -inf for one that was there from the start.
+            `t_leave` is its last departure.
+        absent_node: The node of each absence between two stays, which runs from `t_away` to
+            `t_back`. `absences` has the three together.
         t_gaps: Sorted, disjoint periods with no recording, shape (G, 2).
         num_self_loops: Self-loops in the input, which were set aside.
         num_dropped: Rows of the input left out as incomplete or later than `end`.
@@ -94,10 +100,13 @@ class EdgeEvents(base.Events):
     num_self_loops: int
     num_dropped: int
     message: np.ndarray | None = None
+    absent_node: Any = ()
+    t_away: Any = ()
+    t_back: Any = ()
 
     _dtypes: ClassVar[dict[str, type]] = {
-        **dict.fromkeys(["source", "target", "num_history", "message"], np.int32),
-        **dict.fromkeys(["t", "t_start", "t_end", "t_join", "t_leave", "t_gaps"], np.float64),
+        **dict.fromkeys(["source", "target", "num_history", "message", "absent_node"], np.int32),
+        **dict.fromkeys(_TIME_FIELDS, np.float64),
         **dict.fromkeys(["directed", "can_send", "can_receive"], np.bool_),
     }
 
@@ -244,6 +253,16 @@ class EdgeEvents(base.Events):
         return not (self.can_send.all() and self.can_receive.all())
 
     @property
+    def absences(self) -> Intervals:
+        """The periods between one stay and the next, in model time. Their owners are nodes."""
+        return Intervals(self.absent_node, self.t_away, self.t_back)
+
+    @property
+    def has_presence(self) -> bool:
+        """Whether any node ever joins or leaves."""
+        return bool(len(self.absent_node) or np.isfinite([self.t_join, self.t_leave]).any())
+
+    @property
     def sender(self) -> np.ndarray:
         """Label of the sender of each event in the window."""
         return self.nodes[self.source[self.num_history :]]
@@ -262,6 +281,11 @@ class EdgeEvents(base.Events):
     def resolution(self) -> float:
         """The step of the timestamps' lattice, or else their smallest gap, in model units."""
         return resolution_of(self.t, np.diff(self.t), self.t_end - self.t_start, self.timeline)
+
+    def is_present(self, node: np.ndarray, t: np.ndarray) -> np.ndarray:
+        """Whether nodes, by index, are there at some model times. Both ends of a stay count."""
+        is_between = (self.t_join[node] <= t) & (t <= self.t_leave[node])
+        return is_between & ~self.absences.contains(node, t) if len(self.t_away) else is_between
 
     def node_index(self, labels: Any) -> np.ndarray:
         """Positions in `nodes` of a label or an array of labels, in the same shape."""
@@ -319,7 +343,7 @@ class EdgeEvents(base.Events):
             return self
         nodes, place = extend_labels(other.nodes, self.nodes)
         fields = self.fields()
-        for name in ("t", "t_start", "t_end", "t_join", "t_leave", "t_gaps"):
+        for name in _TIME_FIELDS:
             fields[name] = self.timeline.convert(fields[name], other.timeline)
         for name in ("can_send", "can_receive", "t_join", "t_leave"):
             values = np.resize(getattr(other, name), len(nodes))
@@ -327,6 +351,10 @@ class EdgeEvents(base.Events):
             fields[name] = values
         if (fields["can_send"][: other.num_nodes] != other.can_send).any():
             raise ValueError("Some nodes are senders in one network and receivers in the other.")
+        own = place[self.absent_node], fields["t_away"], fields["t_back"]
+        others = other.absences.at(~np.isin(other.absent_node, place))
+        both = map(np.concatenate, zip(own, others, strict=True))
+        fields |= risk.absence_fields(Intervals.union(*both))
         moved = {"source": place[self.source], "target": place[self.target], "t": fields["t"]}
         rows = sort_edge_rows(self.row_fields() | moved, self.directed)
         fields.update(rows, nodes=nodes, timeline=other.timeline)
@@ -378,15 +406,13 @@ def _network(
         )
     labels, indices = index_labels(*risk.node_columns(sender, receiver, nodes, bipartite))
     can_send, can_receive = risk.sides_of(labels, indices, bool(bipartite))
-    t_join, t_leave = risk.encode_presence(presence, labels, timeline)
     fields = {
         "timeline": timeline,
         "nodes": labels,
         "directed": directed,
         "can_send": can_send,
         "can_receive": can_receive,
-        "t_join": t_join,
-        "t_leave": t_leave,
+        **risk.encode_presence(presence, labels, timeline),
         "t_gaps": risk.encode_gaps(gaps, timeline),
     }
     return fields, indices[0], indices[1]

@@ -64,6 +64,20 @@ class Intervals(NamedTuple):
         bounds = np.maximum(own.low, low[whole]), np.minimum(own.high, high[whole])
         return whole, Intervals(own.owner, *bounds)
 
+    def coincide(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Whether some interval of each `first` owner overlaps one of its `second`."""
+        found, t = np.zeros(len(first), bool), np.full(len(first), -np.inf)
+        pending, owner = np.arange(len(first)), np.append(self.owner, -1)
+        while len(pending):
+            owners = np.stack([first[pending], second[pending]])
+            rows = self.next_after(owners, t)
+            has_more = (owner[rows] == owners).all(axis=0)
+            pending, rows = pending[has_more], rows[:, has_more]
+            t = self.low[rows].max(axis=0)  # no overlap begins earlier
+            found[pending] = overlaps = t < self.high[rows].min(axis=0)
+            pending, t = pending[~overlaps], t[~overlaps]
+        return found
+
     def complement(self, first: np.ndarray, last: np.ndarray) -> "Intervals":
         """What they leave of [first[k], last[k]] for each owner k, parts of no length included."""
         everyone = np.arange(len(first), dtype=np.int32)

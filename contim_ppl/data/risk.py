@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api.types import is_list_like
 
 from contim_ppl.data.intervals import Intervals
 from contim_ppl.data.labels import label_index, listed_labels
@@ -59,28 +60,22 @@ def sides_of(
     return can_send, can_receive
 
 
-def encode_presence(
-    presence: Any, nodes: np.ndarray, timeline: Timeline
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's times of joining and leaving, infinite where open."""
+def encode_presence(presence: Any, nodes: np.ndarray, timeline: Timeline) -> dict[str, np.ndarray]:
+    """The fields of each node's first arrival and last departure, and of its absences between."""
+    labels, periods = _listed_stays({} if presence is None else presence)
+    node = label_index(nodes, labels, "node") if len(labels) else np.empty(0, int)
+    node, low, high = Intervals.union(node, *_encode_periods(periods, timeline, "presence").T)
     t_join, t_leave = np.full(len(nodes), -np.inf), np.full(len(nodes), np.inf)
-    if presence is None:
-        return t_join, t_leave
-    if isinstance(presence, pd.DataFrame):
-        if presence.shape[1] == 3:
-            presence = presence.set_index(presence.columns[0])
-        if set(presence.columns) == {"join", "leave"}:
-            presence = presence[["join", "leave"]]
-        labels = presence.index
-    elif isinstance(presence, Mapping):
-        labels, presence = list(presence), list(presence.values())
-    else:
-        raise TypeError("presence must be a dict of label: (join, leave), or a pandas DataFrame.")
-    index = label_index(nodes, labels, "node")
-    if (repeated := np.bincount(index, minlength=len(nodes)) > 1).any():
-        raise ValueError(f"presence lists {some(nodes[repeated])} twice. Give one stay per node.")
-    t_join[index], t_leave[index] = _encode_periods(presence, timeline, "presence").T
-    return t_join, t_leave
+    is_first, is_last = np.diff(node, prepend=-1) != 0, np.diff(node, append=-1) != 0
+    t_join[node[is_first]], t_leave[node[is_last]] = low[is_first], high[is_last]
+    absences = Intervals(node[~is_last], high[~is_last], low[~is_first])
+    fields = absence_fields(absences.at(absences.low < absences.high))
+    return {"t_join": t_join, "t_leave": t_leave, **fields}
+
+
+def absence_fields(absences: Intervals) -> dict[str, np.ndarray]:
+    """Absences as `EdgeEvents` stores them."""
+    return dict(zip(("absent_node", "t_away", "t_back"), absences, strict=True))
 
 
 def encode_gaps(gaps: Any, timeline: Timeline) -> np.ndarray:
@@ -109,15 +104,36 @@ def check_at_risk(events: "EdgeEvents") -> None:
     """Refuse events inside a gap, or of a node that is absent. Both ends of a period are fine."""
     t, decode, gaps = events.t, events.timeline.decode, events.t_gaps
     check_gaps(Intervals(np.zeros(len(gaps), int), *gaps.T), 0, t, events.timeline)
-    if np.isinf(events.t_join).all() and np.isinf(events.t_leave).all():
+    if not events.has_presence:
         return
     for node in (events.source, events.target):
-        absent = np.flatnonzero((t < events.t_join[node]) | (t > events.t_leave[node]))
+        absent = np.flatnonzero(~events.is_present(node, t))
         if len(absent):
             raise ValueError(
                 f"Node {some(events.nodes[pd.unique(node[absent])])} has events outside its "
                 f"presence, the first at {decode(t[absent[0]])}. Widen presence or remove them."
             )
+
+
+def _listed_stays(presence: Any) -> tuple[Any, Any]:
+    """A label and a pair of times for each stay."""
+    if isinstance(presence, pd.DataFrame):
+        if presence.shape[1] == 3:
+            presence = presence.set_index(presence.columns[0])
+        if set(presence.columns) == {"join", "leave"}:
+            presence = presence[["join", "leave"]]
+        return presence.index, presence
+    if not isinstance(presence, Mapping):
+        raise TypeError(
+            "presence must be a dict of label: (join, leave) or label: [(join, leave), ...], "
+            "or a pandas DataFrame."
+        )
+    stays = [
+        (label, stay)
+        for label, own in presence.items()
+        for stay in (own if is_list_like(own) and any(map(is_list_like, own)) else [own])
+    ]
+    return [label for label, _ in stays], [stay for _, stay in stays]
 
 
 def _encode_periods(periods: Any, timeline: Timeline, name: str) -> np.ndarray:

@@ -13,6 +13,7 @@ from contim_ppl.forecasting.horizon import Horizon
 from contim_ppl.forecasting.outlook import Outlook
 from contim_ppl.forecasting.pairs import PairForecast, pair_forecast
 from contim_ppl.relations import Edges
+from contim_ppl.risk import RiskSet
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -143,12 +144,15 @@ class Forecast(CountForecast):
         return (values * self._can_meet(i, j)).reshape(shape)[()]
 
     def _can_meet(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        join, leave = self._horizon.everyone.t_join, self._horizon.everyone.t_leave
-        return (i != j) & (join[i] < leave[j]) & (join[j] < leave[i])
+        return self._everyone.can_meet(i, j)
 
     def _has_met(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         key = i.astype(np.int64) * self._horizon.everyone.num_nodes + j
         return self._seen[np.searchsorted(self._seen, key)] == key
+
+    @cached_property
+    def _everyone(self) -> RiskSet:
+        return self._horizon.reported(everyone=True)
 
     @cached_property
     def _seen(self) -> np.ndarray:
@@ -161,7 +165,7 @@ class Forecast(CountForecast):
     @cached_property
     def _all_pairs(self) -> PairForecast:
         """The tables with the nodes that only later events reveal, made when first needed."""
-        return pair_forecast(self._outlook, self._futures, self._horizon.reported(everyone=True))
+        return pair_forecast(self._outlook, self._futures, self._everyone)
 
 
 class StreamForecast(CountForecast):

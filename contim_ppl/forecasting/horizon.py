@@ -110,7 +110,7 @@ def _is_unrecorded(past: EdgeEvents, t_start: float) -> bool:
 def _by_acquaintance(window: EdgeEvents, known: int) -> tuple[EdgeEvents, EdgeEvents]:
     """The window without the new nodes that only later events reveal, and with those last."""
     is_known = np.isfinite(window.t_join) | (np.arange(window.num_nodes) < known)
-    is_known[window.source] = is_known[window.target] = True
+    is_known[window.source] = is_known[window.target] = is_known[window.absent_node] = True
     if is_known.all():
         return window, window
     order = np.argsort(~is_known, kind="stable")
@@ -118,6 +118,7 @@ def _by_acquaintance(window: EdgeEvents, known: int) -> tuple[EdgeEvents, EdgeEv
     everyone = window.replace(
         source=place[window.source],
         target=place[window.target],
+        absent_node=place[window.absent_node],
         **{name: getattr(window, name)[order] for name in _NODE_FIELDS},
     )
     kept = {name: getattr(everyone, name)[: is_known.sum()] for name in _NODE_FIELDS}

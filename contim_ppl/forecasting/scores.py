@@ -34,10 +34,8 @@ class LinkTask:
         self._events, self._risk, size = events, RiskSet(events), events.num_nodes
         came = Edges.of(events).at(self._risk.scored).as_triggers(events.directed)
         self._linked = np.unique(came.key(("sender", "receiver"), size))
-        ends = [
-            np.flatnonzero(a & (self._risk.leave > self._risk.join))
-            for a in self._risk.able.values()
-        ]
+        is_there = np.isin(np.arange(size), self._risk.stays.owner)
+        ends = [np.flatnonzero(able & is_there) for able in self._risk.able.values()]
         self._receivers = ends[1]
         if len(ends[0]) * len(ends[1]) <= _MOST_PAIRS:
             i, j = (grid.ravel() for grid in np.meshgrid(*ends))
@@ -72,6 +70,5 @@ class LinkTask:
 
     def _is_quiet(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """Whether each pair was at risk and had no event."""
-        join, leave = self._risk.join, self._risk.leave
         is_linked = np.isin(i * self._events.num_nodes + j, self._linked)
-        return (i != j) & (join[i] < leave[j]) & (join[j] < leave[i]) & ~is_linked
+        return self._risk.can_meet(i, j) & ~is_linked

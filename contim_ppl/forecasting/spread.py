@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from contim_ppl.arrays import Grouping, product, take
+from contim_ppl.data.intervals import Intervals
 from contim_ppl.forecasting.pair_table import PairTable
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.overlap import Recording, TimeOverlap
@@ -18,18 +18,44 @@ from contim_ppl.rate import Rate
 from contim_ppl.relations import Edges, End
 from contim_ppl.risk import RiskSet
 
-_MOST_STRETCHES = 12
+_MOST_STRETCHES = 16
+_ROUNDING = 1e-9
 _TRIGGERS_AT_ONCE = 4096
 _CANDIDATES_AT_ONCE = 1 << 20
 
 
 def stretches(risk: RiskSet) -> Iterator[RiskSet]:
-    """Parts of a window in which nobody joins or leaves; even parts if those are too many."""
-    cuts = risk.epochs
-    if len(cuts) > _MOST_STRETCHES + 1:
-        cuts = np.linspace(cuts[0], cuts[-1], _MOST_STRETCHES + 1)
-    for low, high in pairwise(cuts):
-        yield RiskSet(risk.events.replace(t_start=low, t_end=high))
+    """Parts of a window, each of all the epochs in which the same nodes are there.
+
+    The window is split as a regression tree is, on the node whose presence varies most. So if the
+    sets of nodes are too many, a part holds epochs with much the same nodes.
+    """
+    events, epochs, stays = risk.events, risk.epochs, risk.stays
+    length = np.diff(Recording.of(risk, None).elapsed(epochs, None))
+    if len(length) == 1 or not length.any():
+        yield risk
+        return
+    first, stop = np.searchsorted(epochs, stays[1:])
+
+    def variation(part: np.ndarray) -> np.ndarray:
+        """Each node's variance of presence over some epochs, times their length."""
+        running = np.append(0, np.cumsum(length * part))
+        share = np.bincount(stays.owner, running[stop] - running[first]) / running[-1]
+        return running[-1] * np.where(
+            np.minimum(share, 1 - share) > _ROUNDING, share * (1 - share), 0
+        )
+
+    parts = [(length > 0, variation(length > 0))]
+    while len(parts) < _MOST_STRETCHES and parts[-1][1].any():
+        part, varies = parts.pop()
+        is_there = stays.num_overlaps(varies.argmax(), epochs[:-1], epochs[1:]) > 0
+        parts += [(half, variation(half)) for half in (part & is_there, part & ~is_there)]
+        parts.sort(key=lambda entry: entry[1].sum())
+    for part, _ in parts:
+        others = np.vstack([np.column_stack([epochs[:-1], epochs[1:]])[~part], events.t_gaps])
+        gaps = np.column_stack(Intervals.union(np.zeros(len(others)), *others.T)[1:])
+        start, end = epochs[:-1][part][0], epochs[1:][part][-1]
+        yield RiskSet(events.replace(t_start=start, t_end=end, t_gaps=gaps))
 
 
 class Spread:
@@ -47,9 +73,11 @@ class Spread:
     def __init__(self, rate: Rate, risk: RiskSet, contacts: Any) -> None:
         self.rate, self.risk, self._contacts, events = rate, risk, contacts, risk.events
         self._size, self._ways = events.num_nodes, 1 if events.directed else 2
-        stay = np.maximum(risk.leave - risk.join, 0) / (events.t_end - events.t_start)
-        self._present = {end: able * stay for end, able in risk.able.items()}
         self._recording = Recording.of(risk, rate.rhythm_clock)
+        spans = np.column_stack(risk.stays[1:]), np.array([events.t_start, events.t_end])
+        own, whole = (np.diff(self._recording.elapsed(t, rate.rhythm)).ravel() for t in spans)
+        stay = np.bincount(risk.stays.owner, own, self._size) / (whole[0] or 1.0)
+        self._present = {end: able * stay for end, able in risk.able.items()}
         self._shares: dict[tuple[End, Partners], PairTable] = {}
 
     def loads(self, triggers: Edges, labels: np.ndarray | None) -> dict[int, np.ndarray]:
@@ -181,4 +209,8 @@ class Spread:
         return PairTable.low_rank(np.ones((self._size, 1)), counts)
 
     def _middle(self, like: np.ndarray) -> np.ndarray:
-        return np.full(len(like), (self.risk.events.t_start + self.risk.events.t_end) / 2)
+        """A time halfway through the stretch's own epochs, at which nobody joins or leaves."""
+        epochs = self.risk.epochs
+        elapsed = self._recording.elapsed(epochs, None)
+        epoch = np.searchsorted(elapsed[1:-1], (elapsed[0] + elapsed[-1]) / 2)
+        return np.full(len(like), epochs[epoch : epoch + 2].mean())

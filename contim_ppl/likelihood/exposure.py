@@ -8,14 +8,18 @@ import numpy as np
 
 from contim_ppl.arrays import Array, stable_order
 from contim_ppl.clocks import Clock
+from contim_ppl.data.intervals import Intervals
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.overlap import LagOverlap, Recording, TimeOverlap
 from contim_ppl.likelihood.pairs import ListedPairs, OpenPairs, PairsBySender
+from contim_ppl.machine import check_memory
 from contim_ppl.relations import Edges, End, Relation
 from contim_ppl.risk import RiskSet
 from contim_ppl.terms import Factors, TermSpec
 
 _MOST_BY_EPOCH = 100_000_000  # triggers or nodes, times epochs, times cells
+_BYTES_OF_A_PIECE = 250  # at the peak, and for the several relations that hold it
+_FEWER_PIECES = "Merge stays that are close together, or give the lag clock a shorter max_lag."
 
 
 class TermExposure(NamedTuple):
@@ -120,23 +124,28 @@ class Exposures:
             keys, row = np.unique(keys, return_inverse=True)
         else:
             keys = np.arange(events.num_nodes if ends else 1)
-        spans = np.column_stack([triggers.t, *np.full((2, len(row)), [[-np.inf], [np.inf]])])
-        for end in relation.trigger if risk.changes else ():
-            node = getattr(triggers, end)
-            spans[:, 1] = np.maximum(spans[:, 1], risk.join[node])
-            spans[:, 2] = np.minimum(spans[:, 2], risk.leave[node])
         epochs = len(risk.epochs) - 1 if by_epoch else 1
+        if epochs > 1 and max(len(row), len(keys)) * epochs * spec.clock.size > _MOST_BY_EPOCH:
+            raise ValueError(
+                f"Term {spec.name!r} spreads over all partners, who join or leave at "
+                f"{epochs:,} different times: too many for this many events. Round those "
+                "times, or give the term partners=[cp.partners.anyone()]."
+            )
+        # A trigger's reach is cut into pieces, one for each stay that its nodes share.
+        trigger, low, high = np.arange(len(row)), triggers.t, triggers.t + spec.clock.edges[-1]
+        for end in relation.trigger if risk.changes else ():
+            node = getattr(triggers, end)[trigger]
+            pieces = int(risk.stays.num_overlaps(node, low, high).sum())
+            subject = f"Following term {spec.name!r} through every stay"
+            check_memory(_BYTES_OF_A_PIECE * pieces, subject, _FEWER_PIECES)
+            whole, (_, low, high) = risk.stays.intersect(node, low, high)
+            trigger = trigger[whole]
+        row = row[trigger]
         if epochs > 1:
-            if max(len(row), len(keys)) * epochs * spec.clock.size > _MOST_BY_EPOCH:
-                raise ValueError(
-                    f"Term {spec.name!r} spreads over all partners, who join or leave at "
-                    f"{epochs:,} different times: too many for this many events. Round those "
-                    "times, or give the term partners=[cp.partners.anyone()]."
-                )
-            row = (row[:, None] * epochs + np.arange(epochs)).ravel()
-            spans = np.repeat(spans, epochs, axis=0)
-            spans[:, 1] = np.maximum(spans[:, 1], np.tile(risk.epochs[:-1], len(triggers.t)))
-            spans[:, 2] = np.minimum(spans[:, 2], np.tile(risk.epochs[1:], len(triggers.t)))
+            each = Intervals(np.zeros(epochs, int), risk.epochs[:-1], risk.epochs[1:])
+            whole, (_, low, high) = each.intersect(0, low, high)
+            trigger, row = trigger[whole], row[whole] * epochs + each.next_after(0, low)
+        spans = np.column_stack([triggers.t[trigger], low, high])
         order = stable_order(row)[: 0 if is_void else None]
         self._keys[name] = keys
         self._overlaps[name] = LagOverlap(

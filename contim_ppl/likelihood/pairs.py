@@ -14,7 +14,7 @@ from typing import Literal, cast
 import numpy as np
 from scipy import sparse
 
-from contim_ppl.arrays import Array, Grouping, namespace, product, take
+from contim_ppl.arrays import Array, Grouping, namespace, product, ranges, take
 from contim_ppl.relations import End
 from contim_ppl.risk import RiskSet
 from contim_ppl.terms import Factors, TermSpec
@@ -81,13 +81,14 @@ class OpenPairs:
         self._spec, self._risk, self._keyed = spec, risk, keyed
         self._epochs, self._groups = len(risk.epochs) - 1, spec.num_groups
         self._group = np.array(spec.groups or np.zeros(risk.events.num_nodes), int)
-        self._first = np.searchsorted(risk.epochs, risk.join)
-        self._stop = np.searchsorted(risk.epochs, risk.leave)
-        self._members = Grouping(self._group, self._groups)
+        self._members, self._owner = Grouping(self._group, self._groups), risk.stays.owner
+        # The epochs of each stay are first to stop, the latter excluded.
+        self._first, self._stop = np.searchsorted(risk.epochs, risk.stays[1:])
+        group, size = self._group[self._owner], (self._epochs + 1) * self._groups
         self._joins, self._leaves = (
-            Grouping(epoch * self._groups + self._group, (self._epochs + 1) * self._groups)
-            for epoch in (self._first, self._stop)
+            Grouping(epoch * self._groups + group, size) for epoch in (self._first, self._stop)
         )
+        self._by_node = Grouping(self._owner, len(self._group))
 
     def weights(self, factors: Factors) -> Array:
         end = self._keyed or "sender"
@@ -142,6 +143,7 @@ class OpenPairs:
         """Each group's weight that is present in each epoch, shape (epochs, groups, K)."""
         if not self._risk.changes:
             return self._members.sum(weights)[None]
+        weights = take(weights, self._owner)
         change = self._joins.sum(weights) - self._leaves.sum(weights)
         return change.reshape(-1, self._groups, weights.shape[1])[:-1].cumsum(axis=0)
 
@@ -154,11 +156,12 @@ class OpenPairs:
 
     def _while_present(self, values: np.ndarray) -> np.ndarray:
         """Each node's sum over its epochs of values of shape (epochs, groups or 1, K)."""
-        group = self._group if values.shape[1] > 1 else 0
+        is_grouped = values.shape[1] > 1
         if not self._risk.changes:
-            return values[0, group]
+            return values[0, self._group if is_grouped else 0]
+        group = self._group[self._owner] if is_grouped else 0
         running = np.concatenate([np.zeros_like(values[:1]), values.cumsum(axis=0)])
-        return running[self._stop, group] - running[self._first, group]
+        return self._by_node.sum(running[self._stop, group] - running[self._first, group])
 
     def ordered_pull(self, end: End, factors: Factors, load: np.ndarray, among: Among) -> Linear:
         (present, member), matrix = self._scan_masks, self._oriented(factors, end)[2]
@@ -187,8 +190,11 @@ class OpenPairs:
                 f"{nodes:,} nodes join or leave at {self._epochs:,} different times: too many to "
                 "sample. Round those times, give senders and receivers a site each, or use vi()."
             )
-        epoch = np.arange(self._epochs)
-        present = (self._first[:, None] <= epoch) & (epoch < self._stop[:, None])
+        present, length = (
+            np.full((nodes, self._epochs), not self._risk.changes),
+            self._stop - self._first,
+        )
+        present[np.repeat(self._owner, length), ranges(self._first, length)] = True
         member = self._group[:, None] == np.arange(self._groups)
         return present[..., None] * 1.0, member[:, None, :, None] * 1.0
 

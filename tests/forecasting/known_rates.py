@@ -40,6 +40,14 @@ def known(kind, end=40.0):
             "presence": {0: (None, end + 1), 1: (end + 2, None)},
             "gaps": [(end + 2.5, end + 3)],
         },
+        "stays": {
+            "presence": {
+                0: [(None, 10), (20, end + 0.5), (end + 1.5, end + 2), (end + 3, None)],
+                1: [(None, end - 1), (end + 0.5, end + 1.5), (end + 2, end + 3)],
+                2: [(None, end - 1), (end + 5, None)],
+            },
+            "gaps": [(end + 2.5, end + 2.8)],
+        },
     }.get(kind, {})
     empty = cp.EdgeEvents.empty(**({"nodes": NODES} | options), start=0.0, end=end)
     process = _process(kind, empty)
@@ -47,7 +55,7 @@ def known(kind, end=40.0):
     return fit_of(events, process), events
 
 
-KINDS = ["relations", "undirected", "bipartite", "presence", "groups", "labels", "rules"]
+KINDS = ["relations", "undirected", "bipartite", "presence", "groups", "labels", "rules", "stays"]
 
 
 def _process(kind, empty):
