@@ -52,6 +52,8 @@ def summarize_edges(events: "EdgeEvents") -> Summary:
         _count("gaps", len(events.t_gaps), "declared, with no recording"),
         ("longest_silence", float(lengths[longest]), silence),
     ]
+    if absences := len(events.absent_node):
+        rows.append(_count("absences", absences, "between a node's stays"))
     if events.directed and not events.bipartite and len(pairs):
         reverse = pairs % events.num_nodes * events.num_nodes + pairs // events.num_nodes
         share = float(np.isin(reverse, pairs, assume_unique=True).mean())

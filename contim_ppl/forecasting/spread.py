@@ -9,6 +9,7 @@ from scipy import sparse
 
 from contim_ppl.arrays import Grouping, product, take
 from contim_ppl.data.intervals import Intervals
+from contim_ppl.forecasting.attendance import alike_epochs
 from contim_ppl.forecasting.pair_table import PairTable
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.overlap import Recording, TimeOverlap
@@ -19,43 +20,23 @@ from contim_ppl.relations import Edges, End
 from contim_ppl.risk import RiskSet
 
 _MOST_STRETCHES = 16
-_ROUNDING = 1e-9
 _TRIGGERS_AT_ONCE = 4096
 _CANDIDATES_AT_ONCE = 1 << 20
 
 
 def stretches(risk: RiskSet) -> Iterator[RiskSet]:
-    """Parts of a window, each of all the epochs in which the same nodes are there.
-
-    The window is split as a regression tree is, on the node whose presence varies most. So if the
-    sets of nodes are too many, a part holds epochs with much the same nodes.
-    """
-    events, epochs, stays = risk.events, risk.epochs, risk.stays
-    length = np.diff(Recording.of(risk, None).elapsed(epochs, None))
-    if len(length) == 1 or not length.any():
+    """Parts of a window, each of the epochs with the same nodes; or if need be, much the same."""
+    events, epochs = risk.events, np.column_stack([risk.epochs[:-1], risk.epochs[1:]])
+    length = np.diff(Recording.of(risk, None).elapsed(risk.epochs, None))
+    if len(length) == 1 or not (length > 0).any():
         yield risk
         return
-    first, stop = np.searchsorted(epochs, stays[1:])
-
-    def variation(part: np.ndarray) -> np.ndarray:
-        """Each node's variance of presence over some epochs, times their length."""
-        running = np.append(0, np.cumsum(length * part))
-        share = np.bincount(stays.owner, running[stop] - running[first]) / running[-1]
-        return running[-1] * np.where(
-            np.minimum(share, 1 - share) > _ROUNDING, share * (1 - share), 0
-        )
-
-    parts = [(length > 0, variation(length > 0))]
-    while len(parts) < _MOST_STRETCHES and parts[-1][1].any():
-        part, varies = parts.pop()
-        is_there = stays.num_overlaps(varies.argmax(), epochs[:-1], epochs[1:]) > 0
-        parts += [(half, variation(half)) for half in (part & is_there, part & ~is_there)]
-        parts.sort(key=lambda entry: entry[1].sum())
-    for part, _ in parts:
-        others = np.vstack([np.column_stack([epochs[:-1], epochs[1:]])[~part], events.t_gaps])
+    for part in alike_epochs(risk, length, _MOST_STRETCHES):
+        others = np.vstack([epochs[~part], events.t_gaps])
         gaps = np.column_stack(Intervals.union(np.zeros(len(others)), *others.T)[1:])
-        start, end = epochs[:-1][part][0], epochs[1:][part][-1]
-        yield RiskSet(events.replace(t_start=start, t_end=end, t_gaps=gaps))
+        yield RiskSet(
+            events.replace(t_start=epochs[part].min(), t_end=epochs[part].max(), t_gaps=gaps)
+        )
 
 
 class Spread:
