@@ -8,11 +8,11 @@ import pytest
 @pytest.fixture(scope="session")
 def data_folder():
     """The folder of public data sets, which the repository does not ship."""
-    beside_checkout = Path(__file__).resolve().parents[2] / "shared" / "data"
-    folder = Path(os.environ.get("CONTIM_PPL_DATA", beside_checkout))
-    if not folder.is_dir():
+    if not (folder := os.environ.get("CONTIM_PPL_DATA")):
         pytest.skip("no public data sets: name their folder in CONTIM_PPL_DATA")
-    return folder
+    if not Path(folder).is_dir():
+        pytest.fail(f"CONTIM_PPL_DATA names {folder}, which is not a folder")
+    return Path(folder)
 
 
 @pytest.fixture
