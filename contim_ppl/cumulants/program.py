@@ -14,6 +14,7 @@ from numpyro.distributions.transforms import SoftplusTransform
 from numpyro.infer import MCMC, NUTS, init_to_value
 from numpyro.infer.reparam import Reparam
 
+from contim_ppl.arguments import check_counts
 from contim_ppl.arviz_compat import to_arviz
 from contim_ppl.cumulants.fit import prepare, stable_estimate, warn_of_doubts
 from contim_ppl.cumulants.matching import match
@@ -21,8 +22,10 @@ from contim_ppl.cumulants.moments import implied
 from contim_ppl.cumulants.record import Record, check_size
 from contim_ppl.data.messages import some, warn
 from contim_ppl.data.streams import EventStreams
+from contim_ppl.machine import check_memory
 
 MAX_STREAMS = 30
+_COPIES_OF_A_DRAW = 4  # on two scales, by chain and then stacked
 _NEGLIGIBLE = 0.1  # of a standard error
 _RAW = "excitation_raw"
 
@@ -166,7 +169,11 @@ def sample_cumulants(
         bandwidth: As in `nphc`.
         **options: Passed to the model, such as `prior=dist.HalfNormal(0.2)`.
     """
+    check_counts(num_chains=num_chains, num_samples=num_samples)
+    check_counts(0, num_warmup=num_warmup)
     observed = observe_cumulants(streams, bandwidth)
+    needed = _COPIES_OF_A_DRAW * observed.start.nbytes * int(num_chains) * int(num_samples)
+    check_memory(needed, f"num_samples={num_samples:,} with num_chains={num_chains}", "Lower them.")
     with jax.enable_x64(True):
         start = {
             "excitation": observed.start,

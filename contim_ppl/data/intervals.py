@@ -67,7 +67,7 @@ class Intervals(NamedTuple):
     def coincide(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Whether some interval of each `first` owner overlaps one of its `second`."""
         found, t = np.zeros(len(first), bool), np.full(len(first), -np.inf)
-        pending, owner = np.arange(len(first)), np.append(self.owner, -1)
+        pending, owner = np.arange(len(first)), np.r_[self.owner, -1]
         while len(pending):
             owners = np.stack([first[pending], second[pending]])
             rows = self.next_after(owners, t)

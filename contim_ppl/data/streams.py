@@ -340,7 +340,7 @@ class EventStreams(base.Events):
         is_kept[stretch[~self.is_history]] = True
         kept = stretches.at(is_kept)
         stretch = np.searchsorted(np.flatnonzero(is_kept), stretch)
-        rows = np.append(kept.owner, -1)[stretch] == self.realization_index
+        rows = np.r_[kept.owner, -1][stretch] == self.realization_index
         return self.replace(
             realizations=np.arange(len(kept.owner)),
             realization_index=stretch[rows],

@@ -144,3 +144,12 @@ def test_an_endless_run_is_refused_by_name(name):
     for count in (10**10, np.int64(2**62)):
         with pytest.raises(ValueError, match=f"^{name}="):
             limits.check_run(**usual | {name: count})
+
+
+def test_other_draws_that_cannot_be_held_are_refused_by_name(host):
+    host(*LAYOUTS["container, v2"])
+    fit = cp.vi(cp.models.np_pp, EVENTS, components=1, progress_bar=False)
+    with pytest.raises(MemoryError, match="num_samples=10,000,000,000"):
+        fit.forecast(EVENTS, 4.7, 5, num_samples=10**10)
+    with pytest.raises(MemoryError, match="num_samples=10,000,000,000"):
+        cp.sample_cumulants(cp.simulate_hawkes([[0.3]], 1.0, 1e4), num_samples=10**10)
