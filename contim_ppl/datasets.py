@@ -69,3 +69,9 @@ def _fetch(name: str) -> Path:
             f"Cannot download {_SNAP}{name} ({error}). Save it to a folder yourself, "
             f"and name that folder in the environment variable {_FOLDER_VARIABLE}."
         ) from error
+    except ValueError as error:  # how pooch reports a wrong hash
+        raise OSError(
+            f"The download of {_SNAP}{name} is not the expected file, and was discarded. It may "
+            "have been cut short or replaced by a login page, so try again. If SNAP has changed "
+            f"it, save it to a folder and name that in the environment variable {_FOLDER_VARIABLE}."
+        ) from error

@@ -36,8 +36,10 @@ def as_column(values: Any, name: str) -> pa.ChunkedArray:
     if isinstance(column, pa.Array):
         column = pa.chunked_array([column])
     if pa.types.is_dictionary(column.type):
-        column = column.cast(pa.dictionary(pa.int32(), _plain(column.type.value_type)))
-        column = column.cast(column.type.value_type)
+        encoded = column.combine_chunks()
+        return as_column(encoded.dictionary, name).take(encoded.indices)
+    if isinstance(column.type, pa.BaseExtensionType):  # such as the intervals of `pd.cut`
+        return as_column(column.to_pandas().astype(object).map(str, na_action="ignore"), name)
     if pa.types.is_nested(column.type):
         raise ListsError(name)
     column = column.cast(_plain(column.type))
@@ -56,9 +58,13 @@ def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if not made_of(column, "!", "~"):
         column = pc.utf8_trim_whitespace(column)
     lengths = pc.binary_length(column)
-    return (
-        pc.if_else(pc.equal(lengths, 0), None, column) if pc.min(lengths).as_py() == 0 else column
-    )
+    return nulled(column, pc.equal(lengths, 0)) if pc.min(lengths).as_py() == 0 else column
+
+
+def nulled(text: pa.ChunkedArray | pa.Array, where: Any) -> pa.ChunkedArray | pa.Array:
+    """Text with nulls in some places."""
+    # Given one null instead of a column of them, Arrow 19 garbles text that is a slice.
+    return pc.if_else(where, pa.nulls(len(text), text.type), text)
 
 
 def text_bytes(text: pa.ChunkedArray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -120,6 +126,13 @@ def cast_or_none(text: pa.ChunkedArray, *kinds: pa.DataType) -> pa.ChunkedArray 
         except pa.ArrowInvalid:
             continue
     return None
+
+
+def distinct(column: pa.ChunkedArray | pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct values, null among them, and each row's position in those."""
+    encoded = pa.chunked_array(column if isinstance(column, pa.ChunkedArray) else [column])
+    encoded = encoded.dictionary_encode("encode").combine_chunks()
+    return encoded.dictionary, encoded.indices.to_numpy()
 
 
 def null_rows(column: pa.ChunkedArray) -> np.ndarray:

@@ -1,195 +1,131 @@
-"""Dates written as text, read one way for the whole column."""
+"""Dates written as text, read one way for the whole column.
 
-import datetime
+pandas reads the days. It can take 20 µs a value, so it gets each day once, without its clock.
+"""
+
 import re
-import warnings
-import zoneinfo
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.tseries.api import guess_datetime_format
 
-from contim_ppl.data.columns import as_column, cast_or_none, matches
-from contim_ppl.data.messages import RowError, warn
+from contim_ppl.data.columns import distinct, matches, nulled
+from contim_ppl.data.messages import warn
+from contim_ppl.data.zones import ZONE, to_utc
 
-ISO_DATES = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
-_YEAR_LAST = r"^(?P<a>\d{1,2})(?P<mark>[/.-])(?P<b>\d{1,2})[/.-](?P<year>\d{4}|\d\d)\b"
-_OFFSET = r":\d\d(?:\.\d+)? ?(?:[AP]M )?(?:UTC|GMT)?(?P<offset>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
-_MAX_FORMATS = 20  # spreadsheets drop zero seconds and midnights, so a column has several
-_ZONE_PROBES = 50
+_JOINTS = " \N{NO-BREAK SPACE}T,_-"  # what may stand between a day and its clock
+_BEFORE_COLON = rf"(^|[{_JOINTS}])([01]?\d|2[0-3])$"
+_AFTER_COLON = (
+    r"^(?P<minute>[0-5]?\d)(?::(?P<second>[0-5]?\d(?:[.,]\d+)?))?[ \x{a0}\x{202f}]?"
+    rf"(?P<am_pm>(?i:[AP]\.?M\.?)|) ?{ZONE}(?: \(\w+\))?(?P<rest>|[ ,].*)$"
+)
+_CLOCK_FORMAT = r"^([^:zZ]+)[ T,_-]%[HI]:%M(?::%S(?:[.,]%f)?)?(?: ?%p)?(?: ?%[zZ])?( %Y|)$"
+_MONTH, _DAY, _WEEKDAY = "(0?[1-9]|1[0-2])", r"([0-2]?\d|3[01])", "(?:[A-Za-z]+,? )?"
+_YEAR_LAST = rf"^{_WEEKDAY}(?P<a>\d\d?)[/.-] ?(?P<b>\d\d?)[/.-] ?(?P<year>\d{{4}}|\d\d)$"
+# pandas would swap a day and a month that do not fit, and make up a year or a day that is absent.
+_WHOLE_DAY = (
+    rf"^({_MONTH}/{_DAY}/\d+|{_WEEKDAY}\d{{4}}([/. -]+{_MONTH}([/. -]+{_DAY})?|{_MONTH}\d\d))$"
+    rf"|^\D*({_DAY}\D+(\d\d|\d{{4}})|\d{{4}}\W[A-Za-z]+\W{_DAY}|[A-Za-z] \d{{4}})( at)?$"
+)
+_YEARS_AHEAD = 10  # a two-digit year further in the future is taken to be of the last century
 
 
 def parse_dates(
     text: pa.ChunkedArray, dayfirst: bool | None, time_format: str | None
-) -> pa.ChunkedArray:
-    """Naive or UTC timestamps of trimmed text. The arguments are those of `as_times`."""
-    if not time_format and (dates := cast_or_none(text, *ISO_DATES)) is not None:
-        return dates
-    if dayfirst is None and not time_format:
-        dayfirst = _settle_day_first(text)
-    layout = time_format or _format_of(text.drop_null()[0].as_py(), bool(dayfirst))
-    dates = _parse_quickly(text, layout)
-    is_left = pc.and_(dates.is_null(), text.is_valid())
-    rest, has_zone = _parse_formats(pc.if_else(is_left, text, None), bool(dayfirst), time_format)
-    if dates.null_count < len(dates):
-        has_zone.add(False)
-    dates = pc.if_else(is_left, rest, dates.cast(rest.type))
-    refuse_unreadable(text, dates.is_valid().to_numpy(), "a number or a known form of date")
-    if len(has_zone) > 1:
-        raise ValueError("Some times have a UTC offset and some have none. Give all one, or none.")
-    return dates.cast(pa.timestamp(dates.type.unit, "UTC")) if True in has_zone else dates
-
-
-def in_written_zone(dates: pa.ChunkedArray, text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The same instants, in a zone whose clock shows them as they were written."""
-    zone = _zone_of(text.filter(dates.is_valid()), dates.drop_null())
-    return dates.cast(pa.timestamp(dates.type.unit, zone))
-
-
-def refuse_unreadable(text: pa.ChunkedArray, is_read: np.ndarray, what: str) -> None:
-    """Raise for the values that are present but were not read as `what`."""
-    rows = np.flatnonzero(~is_read & text.is_valid().to_numpy())
-    if len(rows):
-        value = text[int(rows[0])].as_py()[:60]
-        raise RowError(
-            f"The time in {{rows}} is not {what}: {value!r}. Correct it, check that this is the "
-            'time column, or describe the dates, as in time_format="%d/%m/%Y %H:%M".',
-            rows,
-        )
-
-
-def _parse_quickly(text: pa.ChunkedArray, layout: str | None) -> pa.ChunkedArray:
-    """The dates that Arrow, which is many times as fast as pandas, can be trusted with."""
-    if not layout or not set(re.findall("%(.)", layout)) <= set("dmyYHMS"):
-        return pa.chunked_array([pa.nulls(len(text), pa.timestamp("s"))])
-    dates = pc.strptime(text, layout, "s", error_is_null=True)
-    # Arrow turns 30 February into early March, and takes "24" for a four-digit year.
-    may_have_rolled = pc.less_equal(pc.day(dates), 3).fill_null(False).to_numpy().copy()
-    may_have_rolled[may_have_rolled] = matches(text.filter(may_have_rolled), "29|30|31")
-    is_ancient = pc.less(dates, pa.scalar(datetime.datetime(1700, 1, 1), dates.type))
-    return pc.if_else(pc.or_(is_ancient, pa.array(may_have_rolled)), None, dates)
-
-
-def _parse_formats(
-    text: pa.ChunkedArray, dayfirst: bool, time_format: str | None
-) -> tuple[pa.ChunkedArray, set[bool]]:
-    """Naive timestamps, null where unreadable, and whether the formats found had zones."""
-    encoded = text.dictionary_encode().combine_chunks()
-    distinct, place = encoded.dictionary, encoded.indices
-    # pandas would read "now" and "today" as the present.
-    unread = distinct.to_pandas()[matches(distinct, r"\d")]
-    parts, has_zone = [], set()
-    for _ in range(1 if time_format else _MAX_FORMATS):
-        if not len(unread):
-            break
-        layout = time_format or _format_of(unread.iloc[0], dayfirst)
-        if layout:
-            dates = pd.to_datetime(unread, format=layout, errors="coerce", utc=True).dropna()
-            if len(dates):
-                parts.append(dates)
-                has_zone.add("%z" in layout.lower())
-                unread = unread.drop(dates.index, errors="ignore")
-                continue
-        unread = unread.iloc[1:]
-    dates = pd.concat(parts) if parts else pd.Series(dtype="datetime64[us, UTC]")
-    column = as_column(dates.reindex(range(len(distinct))), "time").take(place)
-    return column.cast(pa.timestamp(column.type.unit)), has_zone
-
-
-def _format_of(value: str, dayfirst: bool) -> str | None:
-    """The `strptime` format of one value, or None."""
-    if re.fullmatch(r"\w{3} \w{3} \d\d [\d:]{8} [-+]\d{4} \d{4}", value):
-        return "%a %b %d %H:%M:%S %z %Y"  # Twitter's, which pandas does not guess
-    if re.search(r":\d\d,\d", value):  # a decimal comma in the seconds, as in log files
-        layout = _format_of(re.sub(r"(:\d\d),", r"\1.", value), dayfirst)
-        return layout and layout.replace(".%f", ",%f")
-    date = re.match(_YEAR_LAST, value)
-    named = re.match(r"\d{1,2}([- ])[A-Za-z]{3}\1\d\d\b", value)
-    if date:
-        year = "%Y" if len(date["year"]) == 4 else "%y"
-        start = date["mark"].join(["%d", "%m", year] if dayfirst else ["%m", "%d", year])
-    elif named:
-        start = named[1].join(["%d", "%b", "%y"])
+) -> tuple[pa.ChunkedArray, pa.ChunkedArray | pa.Array | None]:
+    """Naive or UTC timestamps, null where unreadable, and text that ends in each one's zone."""
+    if time_format and (compact := re.fullmatch("(.+)%H%M(%S)?", time_format)):
+        time_format = f"{compact[1].rstrip(_JOINTS)} %H:%M"
+        for place, mark in enumerate(":: " if compact[2] else ": ", 1):  # 093000 as 09:30:00
+            text = pc.utf8_replace_slice(text, 1 - 3 * place, 1 - 3 * place, mark)
+    if time_format and not re.match(_CLOCK_FORMAT, time_format):
+        dates = _parse_days(text, dayfirst, time_format).to_numpy()
+        zones = text if "%z" in time_format.lower() else None
     else:
-        start = ""
-    if found := date or named:
-        value = "1999-12-31" + value[found.end() :]  # pandas is asked only about the clock
-    # pandas cannot tell the hour of "2:30 PM" from that of "12:30 AM" or "10:30 AM".
-    value = re.sub(r"\b\d{1,2}(:[\d:.]+ ?)[AaPp][Mm]\b", r"10\1AM", value)
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            layout = guess_datetime_format(value)
-        except ValueError:
-            return None
-    if not layout or "%Y" not in layout or layout == "%Y" or layout.startswith("%Y-%d"):
-        return None
-    return start + layout.removeprefix("%Y-%m-%d") if start else layout
+        day_format = time_format and re.sub(_CLOCK_FORMAT, r"\1\2", time_format).strip(_JOINTS)
+        dates, zones = _parse_with_clock(text, dayfirst, day_format)
+    kind = pa.timestamp(np.datetime_data(dates.dtype)[0], None if zones is None else "UTC")
+    return pa.chunked_array([pa.array(dates, kind, from_pandas=True)]), zones
 
 
-def _settle_day_first(text: pa.ChunkedArray) -> bool:
+def _parse_with_clock(
+    text: pa.ChunkedArray, dayfirst: bool | None, day_format: str | None
+) -> tuple[np.ndarray, pa.Array | None]:
+    if not pc.all(pc.match_substring(text, ":")).as_py():
+        values, rows = distinct(text)
+        values = pc.replace_substring_regex(values, r"^(\d{8}T\d\d)(\d\d)(\d\d)", r"\1:\2:\3")
+        values = pc.replace_substring_regex(values, "^[^:]*$", r"\0 0:00")
+        dates, zones = _parse_with_clock(values, dayfirst, day_format)
+        return dates[rows], None if zones is None else zones.take(rows)
+
+    # What comes before the first colon, and what comes after it, each have few distinct values.
+    halves = pc.split_pattern(text, ":", max_splits=1)
+    (heads, head), (tails, tail) = (distinct(pc.list_element(halves, half)) for half in (0, 1))
+    heads = nulled(heads, ~matches(heads, _BEFORE_COLON))
+    days = pc.utf8_rtrim(pc.ascii_rtrim(heads, "0123456789"), _JOINTS)
+    hours = _numbers(pc.utf8_ltrim(pc.utf8_slice_codeunits(heads, -2), _JOINTS))[head]
+    minute, second, am_pm, zone, rest = pc.extract_regex(tails, _AFTER_COLON).flatten()
+    if pc.max(am_pm).as_py():
+        is_twelve_hour = matches(am_pm, ".")[tail] & (hours <= 12)
+        hours = np.where(is_twelve_hour, hours % 12 + 12 * matches(am_pm, "(?i)p")[tail], hours)
+    if pc.max(rest).as_py():  # the year, or the whole day, comes after the clock
+        nothing = pa.scalar("", days.type)
+        days = pc.binary_join_element_wise(days.take(head), rest.take(tail), nothing)
+        days, head = pc.utf8_ltrim(days, " ,"), np.arange(len(days))
+
+    tick, per_second = ("ns", 1e9) if matches(second, r"\d{7}").any() else ("us", 1e6)
+    ticks = np.rint((60 * _numbers(minute) + _numbers(second)) * per_second)[tail]
+    ticks += hours * (3_600 * per_second)
+    dates = _parse_days(days, dayfirst, day_format).as_unit(tick).to_numpy()[head]
+    dates += ticks.astype(f"m8[{tick}]")
+    if not pc.max(zone).as_py():
+        return dates, None
+    return to_utc(dates, zones := zone.take(tail)), zones
+
+
+def _numbers(digits: pa.Array) -> np.ndarray:
+    """Floats, with 0 for no digits and NaN for a null."""
+    digits = pc.utf8_lpad(pc.replace_substring(digits, ",", "."), 1, "0")
+    return digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _parse_days(text: pa.Array, dayfirst: bool | None, layout: str | None) -> pd.DatetimeIndex:
+    days, rows = distinct(text)
+    if not layout:
+        dayfirst = _settle_day_first(days) if dayfirst is None else dayfirst
+        month_first = r"\2/\1/\3" if dayfirst else r"\1/\2/\3"
+        days = pc.replace_substring_regex(days, _YEAR_LAST, month_first)
+        days = nulled(days, ~matches(days, _WHOLE_DAY))
+    dates = pd.to_datetime(days.to_pylist(), format=layout or "mixed", errors="coerce", utc=True)
+    has_two_digits = "%y" in layout if layout else ~matches(days, r"\d{4}")
+    if (is_ahead := has_two_digits & (dates.year > pd.Timestamp.now().year + _YEARS_AHEAD)).any():
+        dates = dates.where(~is_ahead, dates - pd.DateOffset(years=100))
+        warn(
+            f"Read the two-digit years as {dates.min().year} to {dates.max().year}. "
+            "If that is wrong, write them with four digits."
+        )
+    return dates.tz_localize(None)[rows]
+
+
+def _settle_day_first(days: pa.Array) -> bool:
     """Whether dates such as 03/04/2024 have the day first, judged by all of them."""
-    date_parts = pc.unique(pc.utf8_slice_codeunits(text, 0, 11))
-    found = pc.extract_regex(date_parts, _YEAR_LAST)
-    examples, found = date_parts.filter(found.is_valid()), found.drop_null()
-    if not len(found):
+    if not len(days := days.filter(matches(days, _YEAR_LAST))):
         return False
-    a, b, year = (found.field(name).cast(pa.int32()).to_numpy() for name in ("a", "b", "year"))
-
-    def example(where: np.ndarray) -> str:
-        return examples[int(where.argmax())].as_py().split()[0].rstrip("T,")
-
+    a, b, year = map(_numbers, pc.extract_regex(days, _YEAR_LAST).flatten())
     if year.max() <= 31 and b.max() <= 12 and len(set(a)) < len(set(year)):
         raise ValueError(
-            f"In dates like {example(a > 0)!r} the year may come first or last. "
+            f"In dates like {days[0]} the year may come first or last. "
             'Pass dayfirst=, or a format such as time_format="%y/%m/%d".'
         )
     if a.max() > 12 and b.max() > 12:
         raise ValueError(
-            f"The dates are mixed: {example(a > 12)!r} has the day first and {example(b > 12)!r} "
+            f"The dates are mixed: {days[a.argmax()]} has the day first and {days[b.argmax()]} "
             "the month. Write them all one way; dayfirst= lists the rows that differ."
         )
     if max(a.max(), b.max()) <= 12 and (a != b).any():
         raise ValueError(
-            f"The date {example(a != b)!r} may have the day or the month first, and no other date "
-            "settles it. Pass dayfirst=True or dayfirst=False, or write it as year-month-day."
+            f"The date {days[(a != b).argmax()]} may have the day or the month first, and no other "
+            "date settles it. Pass dayfirst=True or dayfirst=False, or write it as year-month-day."
         )
     return bool(a.max() > 12)
-
-
-def _zone_of(text: pa.ChunkedArray, dates: pa.ChunkedArray) -> str:
-    """The name of a zone with the written offsets, or else UTC."""
-    ending = re.search(_OFFSET, text[0].as_py())
-    if not ending:
-        return "UTC"
-    tails = pc.utf8_slice_codeunits(text, -len(ending["offset"])).dictionary_encode()
-    tails = tails.combine_chunks()
-    minutes = np.array([_minutes(tail) for tail in tails.dictionary.to_pylist()])
-    if len(set(minutes)) == 1:
-        hours, rest = divmod(abs(minutes[0]), 60)
-        return f"{'-' if minutes[0] < 0 else '+'}{hours:02}:{rest:02}" if minutes[0] else "UTC"
-    offsets = minutes[tails.indices.to_numpy()].astype("m8[m]")
-    utc = pd.DatetimeIndex(dates.to_numpy(), tz="UTC")
-    rows = np.linspace(0, len(utc) - 1, _ZONE_PROBES).astype(int)
-    probes: list[tuple[datetime.datetime, datetime.timedelta]] = list(
-        zip(utc[rows].floor("s").to_pydatetime(), offsets[rows].tolist(), strict=True)
-    )
-    # Shortest first, which prefers a region's name, like CET, to that of an arbitrary city.
-    for name in sorted(zoneinfo.available_timezones() - {"localtime"}, key=lambda n: (len(n), n)):
-        zone = zoneinfo.ZoneInfo(name)
-        if all(instant.astimezone(zone).utcoffset() == offset for instant, offset in probes) and (
-            (utc.tz_convert(zone).tz_localize(None) - utc.tz_localize(None) == offsets).all()
-        ):
-            return name
-    warn(
-        "The times have UTC offsets of several places, so daily rhythms will follow UTC. "
-        'For another clock pass, for example, timezone="Europe/Paris".'
-    )
-    return "UTC"
-
-
-def _minutes(tail: str) -> int:
-    """Minutes east of UTC at the end of a date."""
-    found = re.search(r"([-+])(\d\d):?(\d\d)?$", tail)
-    return int(found[1] + "1") * (60 * int(found[2]) + int(found[3] or 0)) if found else 0

@@ -1,64 +1,182 @@
-"""Delimited text as a table: CleverCSV finds the separator and Arrow parses."""
+"""Delimited text as a table: `csv.Sniffer` finds the separator and Arrow parses."""
 
 import contextlib
 import csv
 import io
+import itertools
 import re
-from collections.abc import Callable
+import statistics
+from collections.abc import Iterator
 
-import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from contim_ppl.data.columns import matches
-from contim_ppl.data.table import (
-    COMMENT_MARKS,
-    HEAD_ROWS,
-    Layout,
-    Table,
-    find_layout,
-    is_comment,
-    table_of_grid,
-    too_many_cells,
-)
+from contim_ppl.data.columns import made_of, matches
+from contim_ppl.data.messages import RowError, warn
+from contim_ppl.data.table import HEAD_ROWS, NameCounter, Table, has_time
+from contim_ppl.data.time_parts import rejoin_dates
 
-_DELIMITERS = [",", ";", "\t", "|"]
-_SNIFFED_LINES = 15
+_DELIMITERS = "\t;|, "  # in order of preference: cells often hold the later ones
+_ONE_COLUMN = "\x1f"  # a separator that text does not hold
+_COMMENT = r"^\s*[#%]+(\s|[-=*!]|$)"  # "#general" is a label
+_TOTAL = r"(?i)(grand )?(totals?|sum|summe|gesamt|totale|totaal|mean|average)\W*(\(.*\))?"
+_LONGEST_SAMPLED = 5_000  # characters of a line
 _QUOTED_BLOCK_BYTES = 2**24  # a row must fit in a block, and a quoted cell can be a whole email
-_SNIFFED_CHARACTERS = 20_000
 
 
 def read_delimited(
     data: bytes,
-    count_names: Callable[[list[str]], int],
+    count_names: NameCounter,
     delimiter: str | None,
     header: bool | None,
+    noun: str = "line",
 ) -> Table:
-    """Parse UTF-8 text, keeping every cell as it was typed."""
+    """Parse UTF-8 text, keeping every cell as it was typed. `noun` is what to call a row."""
     delimiter = delimiter or _sniff(_head(data), count_names)
     if len(delimiter) != 1:
         raise ValueError('delimiter must be one character; " " stands for any run of spaces.')
     data = _without_padding(data, delimiter)
-    rows = _rows_by_line(head := _head(data), delimiter)
-    layout = find_layout(rows, count_names, header)
-    if len(rows) == len(head) < HEAD_ROWS and not any(map(any, rows[layout.first_row :])):
-        raise ValueError("There are no events below the header.")
+    names, first, width = _find_header(_cells(_head(data), delimiter), count_names, header, noun)
+    columns, numbers, odd_rows = _parse(data, delimiter, first, width)
+    columns += [pa.chunked_array([pa.repeat("", len(numbers))]) for _ in (names or [])[width:]]
+    odd_events = _odd_events(odd_rows, delimiter, width)
+    columns, numbers = _with_rows(columns, numbers, odd_events, noun)
+    if not (is_event := _is_event(columns, numbers, noun)).all():
+        columns, numbers = [column.filter(is_event) for column in columns], numbers[is_event]
+    while len(columns) > len(names or [0]) and _is_blank(columns[-1]):
+        columns.pop()
+    if delimiter == " " and len(columns) != len(names or []):
+        columns = rejoin_dates(columns)
+    if names and (surplus := len(columns) - len(names)) > 0:
+        counts = [str(n + 1) for n in range(min(len(numbers), HEAD_ROWS))]
+        if surplus == 1 and len(counts) > 2 and columns[0][:HEAD_ROWS].to_pylist() == counts:
+            names = ["", *names]  # R's write.table gives its row numbers no name
+        elif (surplus > 1 or "feat" in names[-1].lower()) and not count_names(names[-1:]):
+            names += [""] * surplus  # the last name covers a list of features, as in JODIE's files
+        else:
+            is_wide = np.any([matches(column, r"\S") for column in columns[len(names) :]], axis=0)
+            raise _too_many_cells(numbers[is_wide], noun, len(names))
+    return Table(names, len(columns), columns.__getitem__, (noun, numbers), delimiter)
 
+
+def _head(data: bytes) -> list[str]:
+    """The first lines, however many comments come among them."""
+    lines, count = io.TextIOWrapper(io.BytesIO(data), "utf-8"), itertools.count()
+    return list(itertools.takewhile(lambda s: _is_remark(s) or next(count) < HEAD_ROWS, lines))
+
+
+def _is_remark(text: str) -> bool:
+    return not text.strip() or bool(re.match(_COMMENT, text))
+
+
+def _sniff(head: list[str], count_names: NameCounter) -> str:
+    """The separator of the header, if that has a usual name, or else of the first events."""
+    lines = [line.strip("\n")[:_LONGEST_SAMPLED] for line in head if not _is_remark(line)]
+    untimed = (line for line in lines if not has_time(re.split("[\t;|, ]", line)))
+    scores = {line: count_names(re.split("[\t;|,]", line)) for line in untimed}
+    header = max(scores, key=scores.__getitem__, default="")
+    is_named = scores.get(header, 0) >= max(count_names(header.split()), 1)
+    below_titles = lines[len(lines) // 3 :]
+    unquoted = [line for line in below_titles if '"' not in line]  # quotes can mislead the sniffer
+    sample = header if is_named else "\n".join(unquoted or below_titles)
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    try:
+        return sniffer.sniff(sample, _DELIMITERS.strip(" " if is_named else "")).delimiter
+    except csv.Error:  # there is none: this is one column, or columns aligned with spaces
+        return _ONE_COLUMN if is_named else " "
+
+
+def _cells(lines: list[str], delimiter: str) -> Iterator[list[str]]:
+    with contextlib.suppress(csv.Error):  # a huge cell ends the sample
+        for row in csv.reader(lines, delimiter=delimiter):
+            yield [cell.strip() for cell in row]
+
+
+def _find_header(
+    head: Iterator[list[str]], count_names: NameCounter, header: bool | None, noun: str
+) -> tuple[list[str] | None, int, int]:
+    """The columns' names or None, the number of the first event's row, and the events' width."""
+    rows = {number: row for number, row in enumerate(head, 1) if any(row)}
+    if not (plain := [number for number, row in rows.items() if not re.match(_COMMENT, row[0])]):
+        raise ValueError("There are no events: it is empty.")
+    timed = [number for number in plain if has_time(rows[number])]
+    filled = {number: 1 + sum(map(bool, row[1:])) for number, row in rows.items()}
+    width = statistics.mode(len(rows[number]) for number in reversed(timed or plain))
+    fewest = min(2, max(filled[number] for number in timed or plain))  # a title fills one cell
+    wide = [n for n in plain if len(rows[n]) == width and filled[n] >= fewest] or plain
+    first = wide[0]
+
+    names = {n: _uncommented(rows[n], width) for n in rows if n == first or n not in timed}
+    names = {number: row for number, row in names.items() if number in plain or len(row) == width}
+    # A row of events can match two names by chance, with labels like "to", but not three.
+    scores = {number: count_names(row) - has_time(row) for number, row in names.items()}
+    shorter = [n for n in plain if n < first and n not in timed and filled[n] > 2]  # than events
+    if header is False:
+        above = 0
+    elif max(scores.values()) >= fewest:
+        above = max(scores, key=scores.__getitem__)
+    elif first not in timed and all(rows[first][1:]):
+        above = first
+    elif shorter and (header or scores[shorter[-1]]):
+        above = shorter[-1]
+    elif header:
+        above = first
+    else:
+        above = 0
+        _check_not_numbered_header([rows[number] for number in wide[:2]])
+
+    events = [n for n in wide if n in timed and all(rows[n])] if above else plain
+    if skipped := [number for number in events if number < (above or first)]:
+        warn(RowError("Skipped {rows} above the table.", np.array(skipped)).numbered(noun))
+    return names.get(above), above + 1 if above else first, width
+
+
+def _uncommented(row: list[str], width: int) -> list[str]:
+    name = row[0].lstrip("#% ")
+    return row[1:] if row[0] and not name and len(row) > width else [name or row[0], *row[1:]]
+
+
+def _check_not_numbered_header(rows: list[list[str]]) -> None:
+    first = rows[0][1:] if rows[0][0] == "" else rows[0]
+    is_numbered = first == [str(position) for position in range(len(first))]
+    if is_numbered and first[1:] and not re.fullmatch(r"\d{1,3}(\.\d*)?", rows[-1][-1]):
+        raise ValueError(
+            f"The first row, {', '.join(first)}, may be an event or a header that numbers the "
+            "columns. Pass header=True or header=False."
+        )
+
+
+def _rewritten(data: bytes, pattern: str, replacement: str) -> bytes:
+    """`re.sub` by Arrow, whose regular expressions take linear time."""
+    text = pa.array([data], pa.large_binary())
+    return pc.replace_substring_regex(text, pattern, replacement)[0].as_py()
+
+
+def _without_padding(data: bytes, delimiter: str) -> bytes:
+    """Remove spaces that only align the columns; Arrow has no option for them."""
+    if delimiter == " ":
+        data = data.replace(b"\t", b" ")
+        is_padded = matches(pa.array([data], pa.large_binary()), r"^ | [ \r\n]|[\r\n] | $")[0]
+        padding = r'(?m)("[^"\n]*")|^ +| +(\r|$)|( ) +'
+    else:
+        is_padded = b'"' in data and f'{delimiter} "'.encode() in data
+        padding = rf'(\x{ord(delimiter):02x}) +("[^"]*")|("[^"]*")'
+    return _rewritten(data, padding, r"\1\2\3") if is_padded else data
+
+
+def _parse(
+    data: bytes, delimiter: str, first: int, width: int
+) -> tuple[list[pa.ChunkedArray], np.ndarray, dict[int, str]]:
+    """From row `first` on: the columns, their rows' numbers, and the rows of another width."""
     odd_rows: dict[int, str] = {}
-
-    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-        odd_rows[row.number] = row.text
-        return "skip"
-
-    has_quotes = b'"' in data
-    names = [str(position) for position in range(layout.width)]
+    has_quotes, names = b'"' in data, [str(place) for place in range(width)]
     columns = pyarrow.csv.read_csv(
         pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"),
         pyarrow.csv.ReadOptions(
             column_names=names,
-            skip_rows=layout.first_row,
             block_size=_QUOTED_BLOCK_BYTES if has_quotes else None,
             use_threads=False,  # with threads Arrow does not know row numbers
         ),
@@ -66,148 +184,91 @@ def read_delimited(
             delimiter=delimiter,
             newlines_in_values=has_quotes,
             ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
+            invalid_row_handler=lambda row: odd_rows.update({row.number: row.text}) or "skip",
         ),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()), check_utf8=False
         ),
     ).columns
-    first = layout.first_row + 1
-    numbers = np.arange(first, first + len(columns[0]) + len(odd_rows), dtype=np.int32)
+    numbers = np.arange(1, len(columns[0]) + len(odd_rows) + 1, dtype=np.int32)
+    if has_quotes and len(numbers) <= data.count(b"\n" if b"\n" in data else b"\r", 0, -1):
+        _check_quotes(data, delimiter)  # fewer rows than lines: some cell runs on
     if odd_rows:
-        numbers = np.delete(numbers, np.array(list(odd_rows)) - first)
-    if has_quotes:
-        _check_quotes(data, delimiter, columns, numbers, odd_rows)
-    columns, numbers = _with_odd_rows(columns, numbers, odd_rows, layout, delimiter)
-    return table_of_grid(columns, layout.names, numbers, "line", delimiter)
+        numbers = np.delete(numbers, np.array(list(odd_rows)) - 1)
+    start = int(np.searchsorted(numbers, np.int32(first)))
+    below = {number: text for number, text in odd_rows.items() if number >= first}
+    return [column[start:] for column in columns], numbers[start:], below
 
 
-def _head(data: bytes) -> list[str]:
-    """The first lines, however many comments come among them."""
-    head, counted = [], 0
-    for line in io.TextIOWrapper(io.BytesIO(data), "utf-8", errors="replace"):
-        head.append(line.rstrip("\n"))
-        counted += bool(line.strip()) and not is_comment(line)
-        if counted == HEAD_ROWS:
-            break
-    return head
+def _odd_events(odd_rows: dict[int, str], delimiter: str, width: int) -> dict[int, list[str]]:
+    """The cells of those rows of unusual width that are not remarks."""
+    events = {}
+    for number, text in odd_rows.items():
+        row = next(_cells([text[: csv.field_size_limit()]], delimiter), [])
+        is_prose = text.startswith(("#", "%")) and (delimiter == " " or len(row) == 1)
+        if not (is_prose or _is_remark(text)):
+            # Spaces do not show which cell is absent, so none but the first can be trusted.
+            events[number] = row[:1] if delimiter == " " and len(row) < width else row
+    return events
 
 
-def _rows_by_line(head: list[str], delimiter: str) -> list[list[str]]:
-    """The cells of the row that starts on each line; none where a quoted cell runs on."""
-    if delimiter == " ":
-        head = [re.sub(r"^([#%]+) ", r"\1\t", line) for line in head]  # the mark is not a cell
-    rows: list[list[str]] = []
-    reader = csv.reader(head, delimiter=delimiter)
-    with contextlib.suppress(csv.Error):  # a huge cell ends the sample
-        for row in reader:
-            rows += [row, *[[]] * (reader.line_num - len(rows) - 1)]
-    return rows
-
-
-def _sniff(head: list[str], count_names: Callable[[list[str]], int]) -> str:
-    """The separator. Names and dates are full of spaces, so a space is one only if nothing is."""
-    lines = [line for line in head if line.strip() and not is_comment(line)]
-    # A line that names our columns has the separator, whatever the labels below it contain.
-    headers = [line for line in lines if _is_header(line, count_names)]
-    sample = "\n".join(headers[:1] or lines[len(lines) // 3 :][-_SNIFFED_LINES:])[
-        -_SNIFFED_CHARACTERS:
-    ]
-    # Only the separator is wanted, so quoted text and what could pass for a quote are hidden.
-    sample = re.sub(r'"[^"\n]*"|[^\w\s,;|.:"-]', "x", sample)
-    dialect = clevercsv.Sniffer().sniff(sample, _DELIMITERS)
-    if dialect is None:
-        raise ValueError(
-            f"Cannot tell what separates the columns in {lines[-1][:60]!r}. Pass delimiter=."
-        )
-    return dialect.delimiter or " "
-
-
-def _is_header(line: str, count_names: Callable[[list[str]], int]) -> bool:
-    if re.search(r"\d", line):
-        return False
-    # A title such as "Calls from Ann to Bob" has two of our names among its words.
-    return count_names(re.split(r"[,;\t|]", line)) > 1 or count_names(line.split()) > 2
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter), [])
-
-
-def _whole(data: bytes) -> pa.Array:
-    """The text as one Arrow value, uncopied, for Arrow's linear-time regular expressions."""
-    offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
-    return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)])
-
-
-def _without_padding(data: bytes, delimiter: str) -> bytes:
-    """Remove spaces that only align the columns; Arrow has no option for them."""
-    if delimiter != " ":
-        if b'"' not in data or f'{delimiter} "'.encode() not in data:
-            return data
-        padding = rf'(\x{ord(delimiter):02x}) +("[^"]*")|("[^"]*")'
-        return pc.replace_substring_regex(_whole(data), padding, r"\1\2\3")[0].as_py()
-    text = _whole(data := data.replace(b"\t", b" "))
-    if not data.startswith(b" ") and not matches(text, r" [ \r\n]|[\r\n] | $")[0]:
-        return data
-    padding = r'(?m)("[^"\n]*")|^ +| +(\r|$)|( ) +'
-    return pc.replace_substring_regex(text, padding, r"\1\2\3")[0].as_py()
-
-
-def _check_quotes(
-    data: bytes,
-    delimiter: str,
-    columns: list[pa.ChunkedArray],
-    numbers: np.ndarray,
-    odd_rows: dict[int, str],
-) -> None:
-    """Refuse a stray quote, which would swallow the events on the following lines."""
-    mark = rf"\x{ord(delimiter):02x}"
-    cell = rf'("([^"]|"")*" *|"[^"\r\n]*"[^{mark}\r\n]*|[^"{mark}\r\n][^{mark}\r\n]*|)'
-    if matches(_whole(data), rf"^({cell}[{mark}\r\n])*{cell}$")[0]:
-        return
-    spanning = [number for number, text in odd_rows.items() if re.search("[\r\n]", text)]
-    for column in columns:
-        spanning.extend(numbers[matches(column, r"[\r\n]")][:1])
-    if spanning:
-        raise ValueError(
-            f'A quotation mark (") in line {min(spanning)} or below is never closed, so the lines '
-            "after it would be lost. Close it or remove it."
-        )
-
-
-def _with_odd_rows(
-    columns: list[pa.ChunkedArray],
-    numbers: np.ndarray,
-    odd_rows: dict[int, str],
-    layout: Layout,
-    delimiter: str,
+def _with_rows(
+    columns: list[pa.ChunkedArray], numbers: np.ndarray, rows: dict[int, list[str]], noun: str
 ) -> tuple[list[pa.ChunkedArray], np.ndarray]:
-    """Put back the rows of unusual width, with blanks for the cells that they lack."""
-    width = max(layout.width, len(layout.names or []))
-    columns = columns + [
-        pa.chunked_array([pa.repeat("", len(numbers))]) for _ in range(width - len(columns))
-    ]
-    rows = {
-        number: _cells(text, delimiter)
-        for number, text in odd_rows.items()
-        if text.strip() and not (text.startswith(COMMENT_MARKS) and _is_prose(text, delimiter))
-    }
-    if too_long := [number for number, row in rows.items() if "".join(row[width:]).strip()]:
-        raise too_many_cells(np.array(too_long), "line", width)
+    """Put rows in their places, with blanks for the cells that they lack."""
+    if too_long := [number for number, row in rows.items() if any(row[len(columns) :])]:
+        raise _too_many_cells(np.array(too_long), noun, len(columns))
     if not rows:
         return columns, numbers
-    if delimiter == " ":
-        # Spaces do not show which cell is absent, so none but the first can be trusted.
-        rows = {number: row[:1] if len(row) < layout.width else row for number, row in rows.items()}
-    numbers = np.concatenate([numbers, list(rows)])
-    order = np.argsort(numbers, kind="stable")
-    for position, column in enumerate(columns):
-        cells = pa.array([row[position] if position < len(row) else "" for row in rows.values()])
-        columns[position] = pa.chunked_array([*column.chunks, cells], pa.string()).take(order)
+    order = np.argsort(numbers := np.append(numbers, list(rows)), kind="stable")
+    for place, column in enumerate(columns):
+        cells = pa.array(["".join(row[place : place + 1]) for row in rows.values()])
+        columns[place] = pa.chunked_array([*column.chunks, cells]).take(order)
     return columns, numbers[order]
 
 
-def _is_prose(text: str, delimiter: str) -> bool:
-    """Whether a line that starts with a comment mark is no event whose label starts with one."""
-    return is_comment(text) or delimiter == " " or delimiter not in text
+def _check_quotes(data: bytes, delimiter: str) -> None:
+    """Refuse a stray quote, which would swallow the events on the following lines."""
+    mark = rf"\x{ord(delimiter):02x}"
+    cell = rf'("([^"]|"")*" *|"[^"\r\n]*"[^{mark}\r\n]*|[^"{mark}\r\n][^{mark}\r\n]*|)'
+    if rest := _rewritten(data + b"\n", rf"^({cell}[{mark}\r\n])*", ""):
+        line = len(data.splitlines()) - len(rest[:-1].splitlines()) + 1
+        raise ValueError(
+            f'A quotation mark (") in line {line} is never closed, so the lines after it would be '
+            "lost. Close it or remove it."
+        )
+
+
+def _too_many_cells(numbers: np.ndarray, noun: str, width: int) -> ValueError:
+    message = (
+        f"The table has {width} columns, but there are more cells in {{rows}}. Quote values that "
+        "hold the separator, name every column, or pass delimiter= if it was mistaken."
+    )
+    return ValueError(RowError(message, numbers).numbered(noun))
+
+
+def _is_blank(column: pa.ChunkedArray) -> bool:
+    return not matches(column[:HEAD_ROWS], r"\S").any() and not matches(column, r"\S").any()
+
+
+def _is_event(columns: list[pa.ChunkedArray], numbers: np.ndarray, noun: str) -> np.ndarray:
+    """Which rows are not empty, nor comments, nor a total below the events."""
+    is_event = np.ones(len(numbers), bool)
+    # Space, "#" and "%" sort before "&", so quick comparisons find the few rows to examine.
+    if not (made_of(columns[0], "&", "~") and pc.min(pc.binary_length(columns[0])).as_py()):
+        rows = np.flatnonzero(pc.less(columns[0], "&").to_numpy())
+        cells = [column.take(rows) if len(rows) else column[:0] for column in columns]
+        is_filled = np.any([matches(cell, r"\S") for cell in cells], axis=0)
+        is_event[rows] = is_filled & ~matches(cells[0], _COMMENT)
+        if 0 < len(marked := rows[matches(cells[0], "^#") & is_event[rows]]) < len(numbers) / 2:
+            message = 'Read "#" in {rows} as part of a label. To comment a line out, write "# ".'
+            warn(RowError(message, numbers[marked]).numbered(noun))
+    while is_event.any():
+        last = len(is_event) - 1 - int(is_event[::-1].argmax())
+        words = [column for column in columns if re.search(r"[^\W\d_]{2}", column[last].as_py())]
+        is_total = len(words) == 1 and re.fullmatch(_TOTAL, words[0][last].as_py().strip())
+        if not is_total or pc.index(words[0], words[0][last]).as_py() < last:  # others' label too
+            return is_event
+        is_event[last] = False
+        warn(f"Skipped {noun} {numbers[last]}, which sums up the table and is not an event.")
+    raise ValueError("There are no events below the header.")

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +20,7 @@ from contim_ppl.data.table import Table, table_of_frame
 from contim_ppl.data.times import as_times, check_decimal_mark
 
 Column = str | int | None
-TimeColumn = Column | tuple[str | int, str | int]
+TimeColumn = Column | tuple[str | int, ...]
 AnyEvents = TypeVar("AnyEvents")
 
 _SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
@@ -50,13 +51,15 @@ def read_edges(
             file; or an open file.
         sender: Name of the senders' column, or its position from 0.
         receiver: The same for the receivers.
-        time: The same for the times, or a pair of columns (date, time of day).
+        time: The same for the times, or several columns to join, as in ("date", "clock") or
+            ("year", "month", "day", "hour", "minute").
         delimiter: The separator, if it is mistaken; " " stands for any run of spaces and tabs.
         header: Whether the columns have names, if that is mistaken.
         encoding: For text that is not UTF-8, UTF-16 or Windows-1252.
         decimal: "." or ",", for numeric times like 1,234.
         sheet: Name or position of the sheet, in a workbook with several.
-        **options: Passed to `EdgeEvents`, such as `unit`, `directed`, `dayfirst`, `drop_missing`.
+        **options: Passed to `EdgeEvents`, such as `unit`, `directed`, `dayfirst`, `drop_missing`
+            and `receiver_separator`. `message` names a column.
     """
     choices = {"sender": sender, "receiver": receiver, "time": time}
     dialect = {"delimiter": delimiter, "header": header, "encoding": encoding, "sheet": sheet}
@@ -78,7 +81,8 @@ def read_streams(
 ) -> EventStreams:
     """Read a table with one event per row: its stream, its time and perhaps its realization.
 
-    Files and arguments are as for `read_edges`; `options` are passed to `EventStreams`.
+    Files and arguments are as for `read_edges`; `options` are passed to `EventStreams`. A table
+    of nothing but times is one stream, called 0, as is any table with `stream=False`.
     """
     choices = {"stream": stream, "time": time, "realization": realization}
     dialect = {"delimiter": delimiter, "header": header, "encoding": encoding, "sheet": sheet}
@@ -131,8 +135,15 @@ def _from_table(
     decimal: str | None,
     options: dict[str, Any],
 ) -> AnyEvents:
+    if isinstance(options.get("message"), str | int):  # a column, not its values
+        choices = choices | {"message": options.pop("message")}
+    is_streams = "stream" in choices
+    if choices.get("stream") is False:
+        choices = {role: choice for role, choice in choices.items() if role != "stream"}
     columns = pick_columns(table, choices)
     time = as_column(columns.pop("time"), "time")
+    if is_streams and "stream" not in columns:
+        columns["stream"] = np.zeros(len(time), int)
     if table.delimiter == ";" and is_text(time) and decimal is None:
         check_decimal_mark(time, ".")
     try:
@@ -150,7 +161,7 @@ def _from_table(
         if table.numbering is None:
             raise
         noun, numbers = table.numbering
-        raise ValueError(RowError(error.template, numbers(error.rows)).numbered(noun)) from None
+        raise ValueError(RowError(error.template, numbers[error.rows]).numbered(noun)) from None
 
 
 def _check_not_dates(time: pa.ChunkedArray) -> None:

@@ -1,6 +1,8 @@
 import gzip
 import warnings
+from pathlib import Path
 
+import pooch
 import pytest
 
 import contim_ppl as cp
@@ -25,6 +27,18 @@ def test_the_named_folder_is_used(tmp_path, monkeypatch):
     assert (events.sender.tolist(), events.unit) == ([1, 1], "s")
     with pytest.raises(FileNotFoundError, match=r"CONTIM_PPL_DATA.*sx-mathoverflow"):
         cp.datasets.overflow()
+
+
+def test_a_download_with_a_wrong_hash_is_named_and_not_kept(tmp_path, monkeypatch):
+    def download(url, output_file, *_, **__):
+        Path(output_file).write_text("<html>Sign in to the network</html>")
+
+    monkeypatch.delenv("CONTIM_PPL_DATA", raising=False)
+    monkeypatch.setattr(pooch, "os_cache", lambda _: tmp_path)
+    monkeypatch.setattr(pooch.HTTPDownloader, "__call__", staticmethod(download))
+    with pytest.raises(OSError, match=r"CollegeMsg.*not the expected file.*CONTIM_PPL_DATA"):
+        cp.datasets.college()
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -61,6 +75,7 @@ def test_email_declares_the_gap_that_the_reader_warns_of(public_data):
         ("workplace_InVS_tij.dat.zip", {"time": 0, "directed": False}, 9_827, 20),
         ("wiki_hm_events_snippet.csv", {"sender": "user", "receiver": "article"}, 1_000, 1_000),
         ("soc-sign-bitcoinotc.csv.gz", {"sender": 0, "receiver": 1, "time": 3}, 35_592, None),
+        ("wikipedia_edits.txt.gz", {"bipartite": ("user", "page")}, 157_474, 1),
         ("splits/MID.csv", {}, 5_117, None),
         ("splits/train_enron.csv", {}, 3_000, None),
         ("splits/test_reality.csv", {}, 661, None),
