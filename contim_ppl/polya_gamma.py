@@ -1,25 +1,33 @@
 """Pólya-Gamma moments and draws, avoiding the inputs on which `polyagamma` is silently wrong."""
 
+import math
+
 import numpy as np
 from polyagamma import random_polyagamma
+
+from contim_ppl.arrays import Array, namespace
 
 EXACT_COUNT = 16
 _DEVROYE_LIMIT = 170.0  # the library's Devroye sampler fails from about |z| = 178
 _SERIES_TERMS = 12
 
 
-def mean(h: np.ndarray | float, z: np.ndarray) -> np.ndarray:
+def mean(h: Array, z: Array) -> Array:
     """The mean of PG(h, z)."""
-    z = np.maximum(np.abs(z), 1e-8)
-    return h * np.tanh(z / 2) / (2 * z)
+    xp = namespace(h, z)
+    z = xp.maximum(xp.abs(z), 1e-8)
+    return h * xp.tanh(z / 2) / (2 * z)
 
 
-def variance(h: np.ndarray | float, z: np.ndarray) -> np.ndarray:
-    """The variance of PG(h, z)."""
-    large = np.maximum(np.abs(z), 0.01)
-    slope = np.tanh(large / 2)
+def variance(h: Array, z: Array) -> Array:
+    """The variance of PG(h, z), which is h (sinh z − z) / (4z³ cosh²(z/2))."""
+    xp = namespace(h, z)
+    large, small = xp.maximum(xp.abs(z), 0.5), xp.minimum(xp.abs(z), 0.5)
+    slope = xp.tanh(large / 2)
     exact = (2 * slope - large * (1 - slope**2)) / (4 * large**3)
-    return h * np.where(np.abs(z) < 0.01, 1 / 24 - z**2 / 120, exact)
+    # Near zero that cancels, in float32 to a few digits, so take the series of sinh.
+    series = sum(small ** (2 * k) / float(math.factorial(2 * k + 3)) for k in range(6))
+    return h * xp.where(xp.abs(z) < 0.5, series / (2 * xp.cosh(small / 2)) ** 2, exact)
 
 
 def draw(h: np.ndarray | float, z: np.ndarray | float, rng: np.random.Generator) -> np.ndarray:

@@ -39,6 +39,20 @@ def test_draws_have_the_exact_mean_and_variance(h, z):
     np.testing.assert_allclose([process.mean, process.variance], cumulants(h, z)[:2], 1e-6)
 
 
+@pytest.mark.parametrize("x64", [False, True])
+def test_moments_work_under_jit_and_grad(x64):
+    def moments(z):
+        marked = cp.MarkedPoisson(3.0, z)
+        return cp.PolyaGamma(3.0, z).mean, cp.PolyaGamma(3.0, z).variance, marked.mean[..., 1]
+
+    z = np.array([0.0, 0.011, -0.49, 0.51, 3.0, 200.0])
+    mean, variance = np.transpose([cumulants(3.0, each)[:2] for each in z])
+    with jax.enable_x64(x64):
+        found, slope = jax.jit(moments)(z), jax.jit(jax.grad(lambda z: moments(z)[0].sum()))(z)
+    np.testing.assert_allclose(found, [mean, variance, mean], 1e-8 if x64 else 2e-5)
+    np.testing.assert_allclose(slope, -z * variance, 1e-4, 1e-4)
+
+
 @pytest.mark.parametrize(("h", "z"), [(1, np.nan), (1, np.inf), (-1, 0), (np.nan, 0)])
 def test_bad_parameters_are_refused_and_do_not_hang(h, z):
     with pytest.raises(ValueError, match="finite"):
