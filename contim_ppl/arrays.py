@@ -1,7 +1,8 @@
 """Array helpers for formulas that run on NumPy in the samplers and on JAX under `log_prob`."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property
 from typing import Any
 
@@ -17,8 +18,51 @@ Array = Any  # a NumPy or JAX array
 @contextmanager
 def numerics() -> Iterator[None]:
     """Float64 in JAX, and one BLAS thread since the matrices are small; both only for a while."""
-    with jax.enable_x64(True), _thread_pools().limit(limits=1, user_api="blas"):
+    with jax.enable_x64(True), _SHARED_LIMIT, _one_blas_thread():
         yield
+
+
+def _one_blas_thread() -> AbstractContextManager:
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+class _SharedLimit:
+    """Where BLAS has one limit for all threads, holds it until the last fit is done.
+
+    Only the thread that set such a limit can lift it, so it is set by a thread of its own.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                is_set, self._is_done = threading.Event(), threading.Event()
+                arguments = is_set, self._is_done
+                self._keeper = threading.Thread(target=self._keep, args=arguments, daemon=True)
+                self._keeper.start()
+                is_set.wait()
+            self._users += 1
+
+    def __exit__(self, *error: Any) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._is_done.set()
+                self._keeper.join()
+
+    @staticmethod
+    def _keep(is_set: threading.Event, is_done: threading.Event) -> None:
+        try:
+            with _one_blas_thread():
+                is_set.set()
+                is_done.wait()
+        finally:
+            is_set.set()
+
+
+_SHARED_LIMIT = _SharedLimit()
 
 
 @cache

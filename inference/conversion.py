@@ -11,10 +11,14 @@ from numpyro.infer import MCMC, SVI, Predictive
 from contim_ppl.arguments import check_counts
 from contim_ppl.arrays import numerics
 from contim_ppl.fit import ConvergenceWarning, Fit
-from contim_ppl.inference.diagnostics import mixing_problem
-from contim_ppl.inference.draws import stored_types
+from contim_ppl.inference.diagnostics import divergence_problem, mixing_problem
+from contim_ppl.inference.draws import bytes_of_draws, stored_types
 from contim_ppl.inference.engine import Engine
+from contim_ppl.inference.limits import check_run, check_size
 from contim_ppl.inference.mcmc import PolyaGammaGibbs, as_program
+from contim_ppl.inference.plan import Plan
+from contim_ppl.inference.precision import retried_afresh
+from contim_ppl.inference.program import HANDLER_STACK, Program
 from contim_ppl.inference.results import build_fit, variable_name
 
 _CHAINS = 4  # ArviZ wants several; those of SVI are independent draws of one distribution
@@ -35,8 +39,8 @@ def to_fit(
         fit = cp.to_fit(mcmc)
         fit = cp.to_fit(svi, svi.run(key, 2000, events, components=3), events, components=3)
 
-    Components are put in order of size and aligned between chains. If the chains disagree or the
-    loss was still falling, `converged` is False and it warns.
+    Components are put in order of size and aligned between chains. If the chains disagree or
+    diverged, or the loss was still falling, `converged` is False and it warns.
 
     Args:
         inference: An `MCMC` that has run, with any kernel that was built from a model; or an `SVI`.
@@ -52,6 +56,7 @@ def to_fit(
         fit, problem = _from_mcmc(inference)
     elif isinstance(inference, SVI) and hasattr(result, "losses") and events is not None:
         check_counts(num_samples=num_samples)
+        check_run(num_samples)
         options = inference.static_kwargs | options
         fit, problem = _from_svi(inference, result, events, options, num_samples, seed)
     else:
@@ -65,7 +70,7 @@ def to_fit(
 
 
 def _from_mcmc(mcmc: MCMC) -> tuple[Fit, str | None]:
-    if mcmc.last_state is None or mcmc.last_state is mcmc.post_warmup_state is not None:
+    if not _has_draws(mcmc):
         raise ValueError("This MCMC has no draws yet. Call mcmc.run(key, events) first.")
     if getattr(mcmc.sampler, "model", None) is None:
         raise ValueError("This kernel has no model. Build it from the program, as in NUTS(model).")
@@ -73,14 +78,34 @@ def _from_mcmc(mcmc: MCMC) -> tuple[Fit, str | None]:
     method = "gibbs" if is_ours else type(mcmc.sampler).__name__.lower()
     samples = jax.tree.map(np.asarray, mcmc.get_samples(group_by_chain=True))
     with numerics():
-        engine = Engine.of(*as_program(mcmc.sampler.model, mcmc._args, mcmc._kwargs))
-        fit = _from_samples(engine, method, samples)
+        arguments = as_program(mcmc.sampler.model, mcmc._args, mcmc._kwargs)
+        if is_ours:
+            mcmc.sampler.check_unchanged(arguments)
+        engine = Engine.of(*arguments)
+        has_nuts = not is_ours or engine.plan.gradient
+        fit = _from_samples(
+            engine, method, samples, divergences=_divergences(mcmc) if has_nuts else None
+        )
     problem = mixing_problem(fit, [variable_name(name) for name in engine.plan.gradient])
     if problem and not is_ours:  # the remedies named are those of `gibbs`
         problem = (
             f"{problem.partition('. ')[0]}. Raise num_warmup and num_samples, or use cp.gibbs."
         )
-    return fit, problem
+    remedy = "Raise num_warmup" if is_ours else "Raise target_accept_prob"
+    return fit, " ".join(filter(None, [divergence_problem(fit, remedy), problem]))
+
+
+def _has_draws(mcmc: MCMC) -> bool:
+    """Whether it got past warm-up. One set to go on also ends in its `post_warmup_state`."""
+    state = mcmc.last_state
+    if state is None or state is not mcmc.post_warmup_state:
+        return state is not None
+    return bool(np.max(getattr(getattr(state, "hmc_state", state), "i", 0)) > mcmc.num_warmup)
+
+
+def _divergences(mcmc: MCMC) -> int | None:
+    flags = [own for name, own in mcmc.get_extra_fields().items() if name.endswith("diverging")]
+    return sum(int(np.sum(own)) for own in flags) if flags else None
 
 
 def _from_svi(
@@ -89,13 +114,23 @@ def _from_svi(
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result.params)):
         raise ValueError(f"The guide has infinite or NaN parameters. {_REMEDY}")
     size = _CHAINS * -(-num_samples // _CHAINS)
+    _check_room(svi.model, events, options, size)
     guide = Predictive(svi.guide, params=result.params, num_samples=size)
-    draws = guide(jax.random.key(seed), events, **options)
+    with HANDLER_STACK:
+        draws = guide(jax.random.key(seed), events, **options)
     samples = {n: np.reshape(np.asarray(x), (_CHAINS, -1, *x.shape[1:])) for n, x in draws.items()}
     elbo = -np.asarray(result.losses, float)
     with numerics():
         fit = _from_samples(Engine.of(svi.model, events, options), "svi", samples, elbo=elbo)
     return fit, None if _has_settled(elbo) else "The loss of SVI was still falling. Run more steps."
+
+
+@numerics()
+@retried_afresh
+def _check_room(model: Any, events: Any, options: dict[str, Any], size: int) -> None:
+    """Its float64 trace ends here, since JAX fails if the guide meets its arrays in float32."""
+    plan = Plan(Program(model, events, options))
+    check_size(plan.program, bytes_of_draws(plan, size))
 
 
 def _has_settled(elbo: np.ndarray) -> bool:

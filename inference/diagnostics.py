@@ -10,6 +10,16 @@ from contim_ppl.fit import Fit
 WORST_R_HAT, FEWEST_EFFECTIVE = 1.05, 100
 
 
+def divergence_problem(fit: Fit, remedy: str) -> str | None:
+    """That the sampler diverged, if it did, and what to do about it."""
+    if not fit.divergences:
+        return None
+    return (
+        f"NUTS diverged in {fit.divergences:,} of its transitions after warm-up, so the draws may "
+        f"miss part of the posterior. {remedy}, or write hierarchical sites in non-centred form."
+    )
+
+
 def mixing_problem(fit: Fit, sites: list[str]) -> str | None:
     """What is wrong with the chains and what to do about it, or None.
 

@@ -8,8 +8,10 @@ import numpy as np
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.inference.allocation import Allocator, LabelAllocator
 from contim_ppl.inference.gradient import GradientBlock, collapsible
+from contim_ppl.inference.guard import check_rate
 from contim_ppl.inference.limits import check_size
 from contim_ppl.inference.plan import RHYTHM, Plan
+from contim_ppl.inference.precision import retried_afresh
 from contim_ppl.inference.program import Program
 from contim_ppl.inference.rescaling import Rescaling
 from contim_ppl.inference.sigmoid_gp import CurveBlock
@@ -41,7 +43,9 @@ class Engine:
         self.allocator = (LabelAllocator if plan.labels else Allocator)(wiring, risk, devices)
         self.weights = [GammaBlock(plan, name) for name in plan.bindings]
         self._nodes = [block for block in self.weights if not block.is_scale]
-        self._rescalings = {b.name: Rescaling.find(b, self.weights) for b in self._nodes}
+        self._rescalings = {
+            block.name: Rescaling.find(block, self.weights, self.events) for block in self._nodes
+        }
         self.curves = [CurveBlock(wiring, name, self.weights) for name in plan.curves]
         self.rhythm = next((block for block in self.curves if block.is_rhythm), None)
         paired = [block.scale for block in self.curves]
@@ -53,6 +57,7 @@ class Engine:
             self.rhythm_counts = np.bincount(beats, minlength=clock.size) * 1.0
 
     @classmethod
+    @retried_afresh
     def of(cls, model: Any, events: Any, options: dict[str, Any]) -> "Engine":
         """The engine of a model on its events."""
         program = Program(model, events, options)
@@ -61,16 +66,35 @@ class Engine:
         if np.all(events.t_end <= events.t_start):
             raise ValueError("The window has no length. Give start= and end= with the events.")
         check_size(program)
-        return cls(Wiring(Plan(program)))
+        engine = cls(Wiring(Plan(program)))
+        state = engine._arbitrary_sites()
+        check_rate(engine.plan, state.rate(), state.value, "At the start")
+        return engine
 
     def state_at(self, values: dict[str, Any]) -> State:
         """The state of one draw of all continuous sites."""
+        state = self._sites_at(values)
+        self.refresh_exposures(state)
+        return state
+
+    def _arbitrary_sites(self) -> State:
+        """A state in which no two entries are alike, so that any mistake in a factor shows."""
+        plan, rng = self.plan, np.random.default_rng(0)
+        values = {name: rng.uniform(0.5, 2, plan.shapes[name]) for name in plan.bindings}
+        values |= {name: rng.normal(0, 0.3, plan.shapes[name]) for name in plan.curves}
+        for name in plan.hypers:
+            values[name] = self.wiring.typical[name] * rng.uniform(1, 1.05, plan.shapes[name])
+        if block := self.gradient:
+            values[block.name] = block.centre + rng.normal(0, 0.1, block.size)
+        return self._sites_at(values)
+
+    def _sites_at(self, values: dict[str, Any]) -> State:
         state = State(self.wiring)
         state.value |= {
             name: np.asarray(values[name], float) for name in values if name in state.value
         }
         if self.gradient:
-            self.gradient.set(state, self.gradient.unconstrain(state.value))
+            self.gradient.set(state, self.gradient.point_of(values))
         for block in self.weights:
             shape, rate, _ = block.prior(state)
             block.set(
@@ -80,7 +104,6 @@ class Engine:
         for curve in self.curves:
             curve.set(state, state.value[curve.name])
         self.allocator.start(state)
-        self.refresh_exposures(state)
         return state
 
     def refresh_exposures(self, state: State) -> None:
@@ -96,7 +119,7 @@ class Engine:
         elbo, counts = self.allocator.allocate(state, rate)
         if rate.rhythm is not None:
             elbo += self.rhythm_counts @ np.log(np.maximum(rate.rhythm, 1e-300))
-        elbo -= sum(state.expected(term).sum() for term in range(len(counts)))
+        elbo += self.wiring.constant - sum(state.expected(t).sum() for t in range(len(counts)))
         blocks = [*self.weights, *self.curves, self.allocator, *filter(None, [self.gradient])]
         return float(elbo + sum(block.bound(state) for block in blocks)), counts  # type: ignore[attr-defined]
 

@@ -1,25 +1,25 @@
 """Finds the components that a program treats alike, which may therefore be reordered."""
 
-import jax
 import numpy as np
 
 from contim_ppl.alignment import Family
 from contim_ppl.arrays import Array
 from contim_ppl.curves import SparseGP
-from contim_ppl.inference.state import Wiring
+from contim_ppl.inference.guard import differences
+from contim_ppl.inference.plan import Plan
 
 NODE_PLATES = {"node", "nodes", "sender", "receiver", "stream", "source", "target"}
 
 
-def find_families(wiring: Wiring) -> tuple[Family, ...]:
-    """The groups of terms whose components the program treats alike."""
-    plan, specs = wiring.plan, wiring.specs
+def find_families(plan: Plan, points: list[dict[str, Array]]) -> tuple[Family, ...]:
+    """The groups of terms whose components the program treats alike at some draws of its sites."""
+    specs = plan.specs
     groups: list[tuple[set[int], dict[str, int]]] = []
     for term, spec in enumerate(specs):
         axes = {
             name: axis
             for name in plan.feeding([term])
-            if (axis := _component_axis(wiring, name, spec.components)) is not None
+            if (axis := _component_axis(plan, name, spec.components)) is not None
         }
         axes |= {plan.label_probs: -1} if spec.labelled and plan.label_probs else {}
         linked = [
@@ -34,42 +34,34 @@ def find_families(wiring: Wiring) -> tuple[Family, ...]:
             (terms, {name: a for own in (axes, *(g[1] for g in linked)) for name, a in own.items()})
         )
     families = [Family(tuple(sorted(terms)), dict(sorted(axes.items()))) for terms, axes in groups]
-    return tuple(family for family in families if _is_symmetric(wiring, family))
+    return tuple(family for family in families if _is_symmetric(plan, family, points))
 
 
-def _component_axis(wiring: Wiring, name: str, components: int) -> int | None:
+def _component_axis(plan: Plan, name: str, components: int) -> int | None:
     """A site's last batch axis, or its last axis, if that is as long as the components are many."""
-    site, shape = wiring.plan.program.outline.sites[name], wiring.plan.shapes[name]
-    axis = -2 if isinstance(wiring.plan.program.outline.prior(name), SparseGP) else -1
+    site, shape = plan.program.outline.sites[name], plan.shapes[name]
+    axis = -2 if isinstance(plan.program.outline.prior(name), SparseGP) else -1
     plate = next((f.name for f in site["cond_indep_stack"] if f.dim == -1), None)
     is_long_enough = len(shape) >= -axis and shape[axis] == components > 1
     return axis if is_long_enough and plate not in NODE_PLATES else None
 
 
-def _is_symmetric(wiring: Wiring, family: Family) -> bool:
-    """Whether nothing that the program fixes tells the family's components apart."""
-    plan, specs = wiring.plan, [wiring.specs[term] for term in family.terms]
+def _is_symmetric(plan: Plan, family: Family, points: list[dict[str, Array]]) -> bool:
+    """Whether reordering the family's sites reorders its components and changes nothing else."""
+    specs = [plan.specs[term] for term in family.terms]
     if not family.axes or any(s.partners or (s.relation and s.relation.by_sender) for s in specs):
         return False
     if len({spec.components for spec in specs}) > 1:
         return False
-
-    def is_even(array: Array, axis: int = -1) -> bool:
-        return np.ndim(array) < -axis or bool(np.allclose(np.ptp(array, axis), 0, atol=1e-300))
-
-    for (term, slot), rest in wiring.reading.rest.items():
-        axis = -2 if slot == "curve" else -1
-        if term in family.terms and not is_even(plan.specs[term].expand(slot, rest[0]), axis):
-            return False
-    for name, axis in family.axes.items():
-        constants = [leaf[0] for leaf in jax.tree.leaves(wiring.reading.priors.get(name))]
-        constants += jax.tree.leaves(wiring.curves[name].kernel) if name in plan.curves else []
-        if not (all(map(is_even, constants)) and is_even(wiring.typical.get(name, 0.0), axis)):
-            return False
-        for binding in plan.bindings.get(name, ()):
-            size, entries = np.prod(plan.shapes[name]), binding.entries
-            if (
-                (entries % binding.shape[-1] != np.arange(binding.shape[-1])) & (entries < size)
-            ).any():
+    size = specs[0].components
+    # A rotation and one swap generate every order.
+    orders = {(*range(1, size), 0), (1, 0, *range(2, size))}
+    for point in points:
+        rate, density = plan.graph.rate(point), sum(plan.graph.log_densities(point).values())
+        for order in map(np.array, orders):
+            moved = point | {name: point[name].take(order, a) for name, a in family.axes.items()}
+            if any(differences(plan.graph.rate(moved), rate.reordered(family.terms, order))):
                 return False
-    return not any(spec.labelled for spec in specs) or is_even(wiring.label_prior)
+            if not np.isclose(sum(plan.graph.log_densities(moved).values()), density, 1e-11, 1e-6):
+                return False
+    return True

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
-from numpyro.distributions.transforms import biject_to
 from numpyro.infer.hmc import hmc
 from scipy.optimize import minimize
 from scipy.special import ndtri
@@ -19,7 +18,6 @@ from scipy.special import ndtri
 from contim_ppl.arrays import Array
 from contim_ppl.inference.hypers import log_prior
 from contim_ppl.inference.plan import Plan
-from contim_ppl.inference.probe import free_shapes
 from contim_ppl.inference.program import Run
 from contim_ppl.inference.state import Reading, State, Wiring
 from contim_ppl.inference.weights import Exposure, GammaBlock, negative_binomial
@@ -28,6 +26,9 @@ from contim_ppl.terms import Factors
 
 _FIXED_DRAWS = 16
 _MOST_FOR_DENSE_MASS = 24
+_MOST_TO_SEARCH = 32  # entries of stepped sites
+# A program may use batched LAPACK, which deadlocks if several threads fill JAX's thread pool.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 class Given(NamedTuple):
@@ -64,7 +65,13 @@ class GradientBlock:
     """All gradient sites, as one unconstrained vector.
 
     Under `vi`, expectations are averages over fixed stratified draws. That makes the ELBO a
-    deterministic function, which a line search can be held to.
+    deterministic function, which a line search can be held to. A gradient is blind to a step, such
+    as a threshold's, so the entries that may have one move by a pattern search instead.
+
+    Attributes:
+        centre: The vector at the sites' typical values.
+        searched: The entries that `vi` moves by search.
+        unsearched: The stepped sites that are too large for that.
     """
 
     name = "gradient sites"
@@ -72,9 +79,16 @@ class GradientBlock:
     def __init__(self, wiring: Wiring, exposures: list[TermExposure]) -> None:
         self._wiring, self._plan, self._exposures = wiring, wiring.plan, exposures
         plan = wiring.plan
-        self._shapes = free_shapes(plan.program, plan.gradient)
+        typical = self._unconstrained({})
+        self._shapes = {name: typical[name].shape for name in plan.gradient}
+        self.centre = np.concatenate([typical[name].ravel() for name in plan.gradient])
         self.sizes = {name: int(np.prod(shape)) for name, shape in self._shapes.items()}
         self.size = sum(self.sizes.values())
+        stepped = sorted(plan.stepped, key=self.sizes.__getitem__)
+        fitting = np.count_nonzero(np.cumsum([self.sizes[n] for n in stepped]) <= _MOST_TO_SEARCH)
+        owners = np.repeat(plan.gradient, list(self.sizes.values()))
+        self.searched = np.flatnonzero(np.isin(owners, stepped[:fitting]))
+        self.unsearched = stepped[fitting:]
         outline = plan.program.outline
         self._dense = [n for n in outline.sites if n in self._shapes or n not in outline.latent]
         self._terms = sorted({term for term, _ in plan.moving_slots})
@@ -83,20 +97,22 @@ class GradientBlock:
         half = rng.permuted(np.broadcast_to(quantiles[:, None], shape), axis=0)
         half = half * rng.choice([-1, 1], shape) / np.sqrt(np.mean(quantiles**2))
         self._noise = np.concatenate([half, -half])
-        self._one_at_a_time = threading.Lock()
         self.evaluate = jax.jit(jax.vmap(self._evaluate))
 
-    def unconstrain(self, values: dict[str, Array]) -> np.ndarray:
-        """The vector at these values of the sites."""
+    def point_of(self, values: dict[str, Array]) -> np.ndarray:
+        """The vector that `values` holds, or that of the sites there, with typical ones besides."""
+        if self.name in values:
+            return values[self.name]
+        if not (given := {n: np.asarray(values[n], float) for n in self._shapes if n in values}):
+            return self.centre
+        free = self._unconstrained(given)
+        return np.concatenate([free[name].ravel() for name in self._shapes])
 
-        def read(run: Run) -> Array:
-            sites = [run.sites[name] for name in self._shapes]
-            return jnp.concatenate(
-                [biject_to(s["fn"].support).inv(s["value"]).ravel() for s in sites]
-            )
+    def _unconstrained(self, values: dict[str, Array]) -> dict[str, np.ndarray]:
+        def read(run: Run) -> dict[str, Array]:
+            return {name: run.unconstrained(name) for name in self._plan.gradient}
 
-        given = {name: values[name] for name in self._shapes}
-        return self._plan.program.evaluate(read, self._wiring.ones | given)
+        return self._plan.program.evaluate(read, self._wiring.ones | values)
 
     def constrain(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """The sites' values at many vectors."""
@@ -106,7 +122,8 @@ class GradientBlock:
     def set(self, state: State, point: np.ndarray, deviation: np.ndarray | None = None) -> None:
         """Record a draw; or with a deviation, a Gaussian factor of that mean."""
         points = point[None] if deviation is None else point + deviation * self._noise
-        log_density, reading, values = jax.tree.map(np.asarray, self.evaluate(points))
+        with _ONE_AT_A_TIME:
+            log_density, reading, values = jax.tree.map(np.asarray, self.evaluate(points))
         state.value |= {name: draws.mean(axis=0) for name, draws in values.items()}
         state.value[self.name], state.spread[self.name] = point, (deviation, log_density.mean())
         moving = {name: reading.priors[name] for name in self._plan.moving_priors}
@@ -174,7 +191,9 @@ class GradientBlock:
 
         def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal start
-            value, gradient = map(np.asarray, self._loss(change, point, deviation, given))
+            with _ONE_AT_A_TIME:
+                value, gradient = map(np.array, self._loss(change, point, deviation, given))
+            gradient.reshape(2, -1)[:, self.searched] = 0
             start = value if start is None else start
             if not (np.isfinite(value) and np.isfinite(gradient).all()):
                 return 1e30, np.zeros_like(change)
@@ -184,8 +203,15 @@ class GradientBlock:
         found = minimize(
             loss, np.zeros(2 * self.size), jac=True, method="L-BFGS-B", options=options
         )
-        if found.fun < 0:
-            shift, growth = np.split(found.x, 2)
+        change, least = (found.x, found.fun) if found.fun < 0 else (np.zeros(2 * self.size), 0.0)
+        for entry in self.searched:
+            trials = np.tile(change, (len(self._pattern), 1))
+            trials[:, [entry, self.size + entry]] = self._pattern
+            losses = [loss(trial)[0] for trial in trials]
+            if min(losses) < least:
+                change, least = trials[np.argmin(losses)], min(losses)
+        if least < 0:
+            shift, growth = np.split(change, 2)
             self.set(state, point + deviation * shift, deviation * np.exp(growth))
 
     def start_sampling(
@@ -216,10 +242,10 @@ class GradientBlock:
     def draw(self, state: State, counts: list[Factors], blocks: list[GammaBlock]) -> None:
         """One NUTS transition with some Gamma sites integrated out, which must be drawn next."""
         given = self.collapsing(state, counts, blocks)
-        # A program may use batched LAPACK, which deadlocks if chains fill JAX's thread pool.
-        with self._one_at_a_time:
+        with _ONE_AT_A_TIME:
             state.tuning[self.name] = now = self._transition(state.tuning[self.name], given)
             self.set(state, np.asarray(now.z))
+        state.divergences += bool(now.diverging) and not state.adapting
 
     def bound(self, state: State) -> float:
         """E log density of the gradient and observed sites, plus the entropy."""
@@ -236,6 +262,14 @@ class GradientBlock:
             {name: priors[name] for name in self._plan.moving_priors},
         )
         return run.log_density(self._dense), reading, {n: run.sites[n]["value"] for n in free}
+
+    @cached_property
+    def _pattern(self) -> list[tuple[float, float]]:
+        """Shifts and log growths of one entry: near and far, and about its centre or either end."""
+        sides, reach = (-1, 1), self._noise.max()
+        shifts = [(side * 2.0**power, 0.0) for side in sides for power in range(-4, 8)]
+        growths = [side * size for side in sides for size in (0.05, 0.2, 0.7)]
+        return shifts + [(end * reach * np.expm1(g), g) for g in growths for end in (-1, 0, 1)]
 
     @cached_property
     def _loss(self) -> Any:

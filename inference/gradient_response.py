@@ -50,8 +50,15 @@ def draw_gradient_sites(
     )
     variances = ravel_pytree((deviation**2, {name: 1 / state.spread[name] for name in logs}))[0]
     scale, given = np.sqrt(np.asarray(variances)), jax.device_put(given)
+    # The curvature at a point misses a step. The factor's own precision has it, so make up to that.
+    missed = np.zeros(len(flat))
+    for index in block.searched.tolist():
+        own = scale[index] ** 2 * times(np.eye(1, len(flat), index)[0], given)[index]
+        missed[index] = max(1 - float(own), 0)
     hessian = LinearOperator(
-        (len(flat),) * 2, lambda v: scale * np.asarray(times(scale * v, given)), dtype=float
+        (len(flat),) * 2,
+        lambda v: scale * np.asarray(times(scale * v, given)) + missed * v,
+        dtype=float,
     )
     columns = np.zeros((len(small), len(flat)))
     for column, index in zip(columns, small, strict=True):

@@ -15,12 +15,15 @@ import numpyro.distributions as dist
 
 from contim_ppl.arrays import Array, namespace
 from contim_ppl.curves import SigmoidCurve, SparseGP
-from contim_ppl.inference.probe import GAMMA_FAMILIES, Probe
-from contim_ppl.inference.program import Program, Run, Source, UnsupportedModelError
+from contim_ppl.inference.dataflow import Source, evaluate, sites_of, steps_of
+from contim_ppl.inference.graph import GAMMA_FAMILIES, Graph
+from contim_ppl.inference.linearity import factor_index
+from contim_ppl.inference.program import Program, UnsupportedModelError
 from contim_ppl.terms import Slots
 
 WEIGHT_SLOTS = ("scale", "sender", "receiver", "pair")
 RHYTHM = -1  # stands for a term's number where a curve is the rhythm
+_NEGLIGIBLE = 1e-3  # prior probability of a negative kernel site, which the log scale leaves out
 
 
 class Binding(NamedTuple):
@@ -73,11 +76,13 @@ class Plan:
     """The blocks of a program.
 
     Attributes:
+        graph: What the program computes.
         bindings: For each Gamma site with a closed-form block, the slots that it feeds.
         curves: The sites with a Pólya-Gamma block.
         shapes_of: For a Gamma site, the site that is its shape or rate or both, and which.
         labels: The label site, and `label_probs` the Dirichlet site of their probabilities.
         gradient: The remaining latent sites.
+        stepped: Those of them in which the density may jump.
         moving_slots: The (term, slot) pairs that depend on those.
         other_slots: The pairs that have a factor besides closed-form sites, be it only a constant.
         moving_priors: The closed-form sites whose priors depend on gradient sites.
@@ -87,10 +92,10 @@ class Plan:
         self.program, outline = program, program.outline
         self.specs = tuple(term.spec for term in outline.process.terms)
         self.shapes = {name: shape.shape for name, shape in program.shapes.items()}
-        self._sources = sources = program.sources(_read_sources)
+        self.graph = graph = Graph(program)
         self._uses: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
-        for place, source in self._places():
-            for name in source.sites:
+        for place, sites in self._places():
+            for name in sites:
                 self._uses[name].append(place)
 
         self.labels, self.label_probs = self._find_labels()
@@ -101,68 +106,74 @@ class Plan:
         self.hypers += [name for name, _ in self.shapes_of.values()]
         closed = {*self.curves, *self.bindings, *self.hypers, self.labels, self.label_probs}
         self.gradient = [name for name in self.shapes if name not in closed]
+        parameters = [density.parameters for density in graph.densities.values()]
+        steps = steps_of([graph.terms, parameters])
+        self.stepped = [name for name in self.gradient if name in steps]
 
         self.moving_slots, self.other_slots = set(), set()
-        for term, slot, source in self._slots():
-            if source.sites.intersection(self.gradient):
+        for term, slot, sites in self._slots():
+            if sites.intersection(self.gradient):
                 self.moving_slots.add((term, slot))
-            if not source.sites or (term, slot) in self.moving_slots or self._has_rest(term, slot):
+            if not sites or (term, slot) in self.moving_slots or self._has_rest(term, slot):
                 self.other_slots.add((term, slot))
         self.moving_priors = [
             name
             for name in [*self.bindings, *self.hypers]
-            if _union(sources["densities"][name]).sites.intersection(self.gradient)
+            if graph.parents(name).intersection(self.gradient)
         ]
         self._refuse_the_rest()
 
     def feeding(self, terms: list[int]) -> set[str]:
         """The sites that some terms depend on, directly or through other sites' priors."""
         found: set[str] = set()
-        fresh = set(_union([self._sources["terms"][term] for term in terms]).sites)
+        fresh = set(sites_of([self.graph.terms[term] for term in terms]))
         while fresh:
             found |= fresh
-            fresh = set(_union([self._sources["densities"][name] for name in fresh]).sites) - found
+            fresh = set().union(*map(self.graph.parents, fresh)) - found
         return found
 
     def _curve(self, term: int) -> Any:
-        return self._sources["rhythm"] if term == RHYTHM else self._sources["terms"][term].curve
+        return self.graph.rhythm if term == RHYTHM else self.graph.terms[term].curve
 
-    def _slots(self) -> Iterator[tuple[int, str, Source]]:
-        for term, slots in enumerate(self._sources["terms"]):
+    def _slots(self) -> Iterator[tuple[int, str, frozenset[str]]]:
+        for term, slots in enumerate(self.graph.terms):
             for slot, value in zip(Slots._fields, slots, strict=True):
                 if value is not None:
-                    yield term, slot, value if isinstance(value, Source) else _union(value)
-        if self._sources["rhythm"] is not None:
-            yield RHYTHM, "curve", _union(self._sources["rhythm"])
+                    yield term, slot, sites_of(value)
+        if self.graph.rhythm is not None:
+            yield RHYTHM, "curve", sites_of(self.graph.rhythm)
 
-    def _places(self) -> Iterator[tuple[tuple[Any, ...], Source]]:
-        for term, slot, source in self._slots():
-            yield ("slot", term, slot), source
-        for name, leaves in self._sources["densities"].items():
-            yield ("density", name), _union(leaves)
-        yield ("labels",), _union(self._sources["labels"])
+    def _places(self) -> Iterator[tuple[tuple[Any, ...], frozenset[str]]]:
+        for term, slot, sites in self._slots():
+            yield ("slot", term, slot), sites
+        for name in self.program.outline.sites:
+            yield ("density", name), self.graph.parents(name)
+        yield ("labels",), sites_of(self.graph.labels)
 
     def _is(self, name: str, *families: type) -> bool:
         outline = self.program.outline
-        return outline.sites[name]["scale"] is None and type(outline.prior(name)) in families
+        return outline.is_plain(name) and type(outline.prior(name)) in families
 
     def _is_hyper(self, name: str, places: list[tuple[Any, ...]]) -> bool:
-        """Whether a site has a prior on single numbers and turns up in these places alone."""
-        prior = self.program.outline.prior(name)
-        is_scalar = not prior.event_shape and not prior.support.is_discrete
-        is_plain = self._is(name, type(prior)) and not isinstance(prior, dist.MaskedDistribution)
-        return is_scalar and is_plain and self._uses[name] == places
+        """Whether a site has a prior on single numbers, fixed bounds, and these uses alone."""
+        density = self.graph.densities[name]
+        is_simple = density.below_zero is not None and not sites_of(density.bounds)
+        return is_simple and self._uses[name] == places
+
+    def _is_positive(self, name: str) -> bool:
+        below_zero = self.graph.densities[name].below_zero
+        return not below_zero.sites and bool(np.all(evaluate(below_zero, {}) < _NEGLIGIBLE))
 
     def _find_labels(self) -> tuple[str | None, str | None]:
-        if self._sources["labels"] is None:
+        if self.graph.labels is None:
             return None, None
-        values, probs = self._sources["labels"]
+        values, probs = self.graph.labels
         name = values.same_as
         if (
             name is None
             or not self._is(name, dist.CategoricalProbs)
             or self._uses[name] != [("labels",)]
-            or _union(self._sources["densities"][name]).sites != probs.sites
+            or self.graph.parents(name) != probs.sites
         ):
             raise UnsupportedModelError(
                 f"The labels {sorted(values.sites) or '(fixed by the program)'} must be a latent "
@@ -172,11 +183,13 @@ class Plan:
             probs.same_as is None
             or not self._is(probs.same_as, dist.Dirichlet)
             or self._uses[probs.same_as] != [("density", name), ("labels",)]
-            or _union(self._sources["densities"][probs.same_as]).sites
+            or self.graph.parents(probs.same_as)
+            or self.graph.densities[name].parameters[0].same_as != probs.same_as
         ):
             raise UnsupportedModelError(
                 f"The label probabilities come from {sorted(probs.sites)}. They must be constant, "
-                "or a Dirichlet site with a constant concentration that only the labels use."
+                "or a Dirichlet site with a constant concentration that only the labels use, "
+                "and the same in the labels' site as in Labels(values, probs)."
             )
         return name, probs.same_as
 
@@ -190,13 +203,18 @@ class Plan:
         curve = self._curve(terms[0])
         if not isinstance(curve, SigmoidCurve) or curve.coefficients.same_as != name:
             return None
-        if (RHYTHM in terms and len(terms) > 1) or any(self._curve(t) != curve for t in terms):
+        if RHYTHM in terms and len(terms) > 1:
             return None
-        leaves = jax.tree.leaves(curve.kernel, _is_source)
+        if not all(_are_same(self._curve(term), curve) for term in terms[1:]):
+            return None
+        leaves = jax.tree.leaves(curve.kernel)
         hypers = {place: leaf.same_as for place, leaf in enumerate(leaves) if leaf.sites}
         batch = self.shapes[name][:-1]
         if len(set(hypers.values())) < len(hypers) or not all(
-            hyper and self._is_hyper(hyper, places) and self.shapes[hyper] in ((), batch)
+            hyper
+            and self._is_hyper(hyper, places)
+            and self._is_positive(hyper)
+            and self.shapes[hyper] in ((), batch)
             for hyper in hypers.values()
         ):
             return None
@@ -210,7 +228,6 @@ class Plan:
             and self._uses[name]
             and all(p[0] == "slot" and p[-1] in WEIGHT_SLOTS for p in self._uses[name])
         ]
-        self._probe = Probe(self.program)
         bindings = {}
         for name in candidates:
             found = [self._bind(name, term, slot) for _, term, slot in self._uses[name]]
@@ -220,23 +237,19 @@ class Plan:
         return bindings
 
     def _bind(self, name: str, term: int, slot: str) -> Binding | None:
-        size, given = int(np.prod(self.shapes[name])), self.program.outline.process.terms[term]
-        index: Array
-        if getattr(self._sources["terms"][term], slot).same_as == name:
-            index = np.arange(size).reshape(np.shape(getattr(given.slots, slot)))
-        elif (index := self._probe.index(name, term, slot)) is None:
+        if (index := factor_index(getattr(self.graph.terms[term], slot), name)) is None:
             return None
-        index = self.specs[term].expand(slot, index)
+        size = int(np.prod(self.shapes[name]))
+        index = self.specs[term].expand(slot, np.where(index < 0, size, index))
         in_order = index.size == size and (index.ravel() == np.arange(size)).all()
         return Binding(name, term, slot, index.shape, None if in_order else index)
 
     def _has_rest(self, term: int, slot: str) -> bool:
-        return slot != "curve" and getattr(self._sources["terms"][term], slot).same_as is None
+        return slot != "curve" and getattr(self.graph.terms[term], slot).same_as is None
 
     def _shape_of(self, name: str) -> tuple[str, tuple[bool, bool]] | None:
         """The hyperparameter that can be updated with this site's weights integrated out."""
-        parameters = self._sources["densities"][name]
-        sites = _union(parameters).sites
+        parameters, sites = self.graph.densities[name].parameters, self.graph.parents(name)
         if len(sites) != 1 or len({b.term for b in self.bindings[name]}) < len(self.bindings[name]):
             return None
         (hyper,) = sites
@@ -253,52 +266,30 @@ class Plan:
                     f"Site {name!r} is discrete, and event labels are the only discrete sites "
                     "that have an update. Sum it out, or fix it with handlers.condition."
                 )
-        for name, source in self._sources["deterministic"].items():
-            if self.labels in _union(source).sites:
+        for name, source in self.graph.deterministic.items():
+            if self.labels in sites_of(source):
                 raise UnsupportedModelError(
                     f"Site {name!r} depends on the labels, whose draws are not kept. "
                     "Work it out from fit.labels instead."
                 )
         if (RHYTHM, "curve") in self.moving_slots:
             raise UnsupportedModelError(
-                f"The rhythm depends on {sorted(_union(self._sources['rhythm']).sites)}. It must "
-                "be constant, or a SparseGP curve whose kernel takes constants or sites of its own."
+                f"The rhythm depends on {sorted(sites_of(self.graph.rhythm))}. It must be "
+                "constant, or a SparseGP curve whose kernel takes constants or positive sites of "
+                "its own."
             )
 
 
-def gamma_parameters(prior: Any) -> list[Array]:
-    """Shape and rate of a Gamma or Exponential distribution."""
-    return [getattr(prior, "concentration", 1.0), prior.rate]
+def _are_same(first: Any, second: Any) -> bool:
+    """Whether two trees of sources are made of the same sites and the same constants."""
 
+    def is_same(one: Source, other: Source) -> bool:
+        if one.sites or other.sites:
+            return one.same_as is not None and one.same_as == other.same_as
+        return np.array_equal(*evaluate([one, other], {}))
 
-def _read_sources(run: Run) -> dict[str, Any]:
-    def density(name: str) -> list[Any]:
-        site, prior = run.sites[name], run.prior(name)
-        if name in run.latent and site["scale"] is None:
-            if type(prior) in GAMMA_FAMILIES:
-                return gamma_parameters(prior)
-            if type(prior) is SparseGP:  # whitened, so the kernel is no part of its density
-                return []
-        return jax.tree.leaves(
-            [prior, site["scale"], None if name in run.latent else site["value"]]
-        )
-
-    process = run.process
-    return {
-        "terms": [term.slots for term in process.terms],
-        "rhythm": process.rhythm,
-        "labels": process.labels,
-        "deterministic": {name: site["value"] for name, site in run.deterministic.items()},
-        "densities": {name: density(name) for name in run.sites},
-    }
-
-
-def _is_source(value: Any) -> bool:
-    return isinstance(value, Source)
-
-
-def _union(tree: Any) -> Source:
-    return Source(frozenset().union(*(leaf.sites for leaf in jax.tree.leaves(tree, _is_source))))
+    leaves, structures = zip(*map(jax.tree.flatten, (first, second)), strict=True)
+    return structures[0] == structures[1] and all(map(is_same, *leaves))
 
 
 def _is_conjugate(bindings: list[Binding], size: int) -> bool:

@@ -1,5 +1,6 @@
-"""Runs a user's NumPyro program, and finds out what depends on which site."""
+"""Runs a user's NumPyro program, and refuses one whose events the engine cannot take."""
 
+import threading
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,27 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.extend.core import Literal
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
-from numpyro.primitives import Messenger
 
-from contim_ppl.arrays import Array, namespace
-from contim_ppl.curves import SparseGP
+from contim_ppl.arrays import Array
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
+from contim_ppl.inference.assignment import Assign, UnsupportedModelError
+from contim_ppl.inference.precision import unseen
 from contim_ppl.process import EdgeProcess
+from contim_ppl.stream_process import StreamProcess
 
-
-class UnsupportedModelError(ValueError):
-    """The program has something that `vi` and `gibbs` cannot honour."""
-
-
-class Source(NamedTuple):
-    """The latent sites that a value depends on, and the one that it is, if any."""
-
-    sites: frozenset[str] = frozenset()
-    same_as: str | None = None
+# NumPyro has one stack of handlers for all threads, so only one of them may run a program at once.
+HANDLER_STACK = threading.RLock()
+_LIKELIHOOD = ("log_prob", "rate", "rhythm_clock", "as_edges")  # the engine calls none of these
+_READING_COUNTS = ("num_dropped", "num_self_loops")
 
 
 class Run(NamedTuple):
@@ -40,6 +35,7 @@ class Run(NamedTuple):
         deterministic: The trace of the deterministic sites.
         process: The events' distribution.
         log_jacobian: Of the sites that were given unconstrained.
+        nested: The unconstrained value of each latent site inside a `scan` or `cond`.
     """
 
     sites: dict[str, dict[str, Any]]
@@ -47,6 +43,7 @@ class Run(NamedTuple):
     deterministic: dict[str, dict[str, Any]]
     process: EdgeProcess
     log_jacobian: Array
+    nested: dict[str, Array]
 
     def prior(self, name: str) -> Any:
         """A site's distribution without the wrappers that only repeat it."""
@@ -55,70 +52,25 @@ class Run(NamedTuple):
             fn = fn.base_dist
         return fn
 
+    def is_plain(self, name: str) -> bool:
+        """Whether a site is latent, with just the density of its `prior`."""
+        return name in self.latent and name not in self.nested and self.sites[name]["scale"] is None
+
+    def log_prob(self, name: str) -> Array:
+        """A site's log density, as NumPyro counts it."""
+        site = self.sites[name]
+        scale = 1.0 if site["scale"] is None else site["scale"]
+        return jnp.sum(scale * site["fn"].log_prob(site["value"]))
+
     def log_density(self, names: Iterable[str]) -> Array:
-        """The log density of some sites, as NumPyro counts it."""
-        total = self.log_jacobian
-        for site in map(self.sites.__getitem__, names):
-            scale = 1.0 if site["scale"] is None else site["scale"]
-            total += jnp.sum(scale * site["fn"].log_prob(site["value"]))
-        return total
+        """The log density of some sites, with the Jacobian."""
+        return sum(map(self.log_prob, names), self.log_jacobian)
 
-
-class _Assign(Messenger):
-    """Gives each latent site a value: one given, one given unconstrained, or a typical one."""
-
-    def __init__(self, fn: Callable, values: dict[str, Array], free: dict[str, Array]) -> None:
-        super().__init__(fn)
-        self.values, self.free = values, free
-        self.latent: list[str] = []
-        self.log_jacobian: Array = 0.0
-
-    def process_message(self, msg: dict[str, Any]) -> None:
-        name, fn = msg.get("name"), msg.get("fn")
-        if msg["type"] == "plate" and msg["args"][1] not in (None, msg["args"][0]):
-            raise UnsupportedModelError(f"Plate {name!r} subsamples. Leave subsample_size out.")
-        if msg["type"] in ("param", "mutable") and msg["value"] is None:
-            raise UnsupportedModelError(
-                f"Site {name!r} is a numpyro.{msg['type']}, which has no posterior. "
-                "Give it a prior with numpyro.sample, or make it a constant."
-            )
-        if msg["type"] != "sample" or msg["value"] is not None:
-            return
-        if isinstance(fn, EdgeProcess):
-            raise UnsupportedModelError(f"Site {name!r} must be observed: add obs=events.")
-        if name in self.values:
-            msg["value"] = self.values[msg["name"]]
-        elif name in self.free:
-            transform, free = biject_to(msg["fn"].support), self.free[msg["name"]]
-            msg["value"] = transform(free)
-            self.log_jacobian += jnp.sum(transform.log_abs_det_jacobian(free, msg["value"]))
-        else:
-            msg["value"] = _typical(fn, fn.shape(msg["kwargs"].get("sample_shape", ())))  # type: ignore[union-attr]
-        msg["assigned"] = name, msg["value"]
-
-    def postprocess_message(self, msg: dict[str, Any]) -> None:
-        # A handler around the call to `vi` or `gibbs` comes after this one, and may fix the site.
-        if "assigned" in msg and msg["assigned"][1] is msg["value"]:
-            self.latent.append(msg["assigned"][0])
-
-
-def _typical(fn: Any, shape: tuple[int, ...]) -> Array:
-    """A central value of the prior. Nothing is sampled, since samplers compile slowly."""
-    if fn.support.is_discrete:
-        return jnp.zeros(shape, int)
-    base = fn.base_dist if isinstance(fn, dist.ExpandedDistribution) else fn
-    if type(base) is SparseGP:
-        return np.zeros(shape)
-    if type(base) is dist.LogNormal:
-        xp = namespace(base.loc)
-        return xp.broadcast_to(xp.exp(base.loc), shape).astype(float)
-    transform = biject_to(fn.support)
-    centre = transform(jnp.zeros(transform.inverse_shape(shape)))
-    try:
-        mean = jnp.broadcast_to(fn.mean, shape)
-    except NotImplementedError:
-        return centre
-    return jnp.where(jnp.isfinite(mean).all(), mean, centre)
+    def unconstrained(self, name: str) -> Array:
+        """A continuous latent site's value, unconstrained."""
+        if name in self.nested:
+            return self.nested[name]
+        return biject_to(self.sites[name]["fn"].support).inv(self.sites[name]["value"])
 
 
 class Program:
@@ -137,7 +89,8 @@ class Program:
                 f"A model is fitted to EdgeEvents or EventStreams, not {type(events).__name__}. "
                 "Build them with cp.read_edges(path) or cp.EdgeEvents.from_frame(frame)."
             )
-        self.model, self.events, self.options = model, events, options
+        self.model, self.events = model, events
+        self.options = {name: unseen(value) for name, value in options.items()}
 
         def latent_values() -> dict[str, Array]:
             self.outline = self.run({})
@@ -148,32 +101,27 @@ class Program:
 
     def run(self, values: dict[str, Array], free: dict[str, Array] | None = None) -> Run:
         """Run the program with some latent sites given, and typical values for the others."""
-        assign = _Assign(self.model, values, free or {})
-        trace = handlers.trace(assign).get_trace(self.events, **self.options)
+        assign = Assign(self.model, values, free or {})
+        try:
+            with HANDLER_STACK:
+                trace = handlers.trace(assign).get_trace(self.events, **self.options)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise UnsupportedModelError(
+                f"The program hands a JAX value to NumPy or to Python, which cannot be traced. Its "
+                f"last sites before that were {assign.latent[-5:]}. Use jax.numpy's functions, "
+                "jnp.where for if, and jnp.asarray on a table that is indexed by a site or a scan."
+            ) from error
         sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
         fixed = {name: site for name, site in trace.items() if site["type"] == "deterministic"}
-        return Run(sites, assign.latent, fixed, _pop_process(sites), assign.log_jacobian)
+        process = _pop_process(sites, self.events)
+        return Run(sites, assign.latent, fixed, process, assign.log_jacobian, assign.nested)
 
-    def sources(self, read: Callable[[Run], Any]) -> Any:
-        """What `read` returns of a run, with a `Source` in place of each array."""
-        traced, shapes = jax.make_jaxpr(lambda v: read(self.run(v)), return_shape=True)(self.shapes)
-        known = {
-            variable: Source(frozenset([name]), name)
-            for variable, name in zip(traced.jaxpr.invars, sorted(self.shapes), strict=True)
-        }
-
-        def source(atom: Any) -> Source:
-            return Source() if isinstance(atom, Literal) else known.get(atom, Source())
-
-        for equation in traced.jaxpr.eqns:
-            inputs = [source(atom) for atom in equation.invars]
-            result = Source(frozenset().union(*(each.sites for each in inputs)))
-            known.update(
-                dict.fromkeys(equation.outvars, inputs[0] if _is_noop(equation) else result)
-            )
-        return jax.tree.unflatten(jax.tree.structure(shapes), map(source, traced.jaxpr.outvars))
-
-    def evaluate(self, read: Callable[[Run], Any], values: dict[str, Array]) -> Any:
+    def evaluate(
+        self,
+        read: Callable[[Run], Any],
+        values: dict[str, Array],
+        free: dict[str, Array] | None = None,
+    ) -> Any:
         """What `read` returns of a run, in NumPy.
 
         Constants are read off a trace. The rest is compiled at once, which beats doing so op by op.
@@ -181,7 +129,7 @@ class Program:
         result: list[Any] = []
 
         def computed() -> list[Array]:
-            result[:] = jax.tree.flatten(read(self.run(values)))
+            result[:] = jax.tree.flatten(read(self.run(values, free)))
             return [leaf for leaf in result[0] if isinstance(leaf, jax.core.Tracer)]
 
         traced = jax.jit(computed).trace()
@@ -198,24 +146,20 @@ class Program:
         return getattr(model, "__name__", "model")
 
 
-def _is_noop(equation: Any) -> bool:
-    """Whether an operation returns its input, at most with leading axes of size one added."""
-    name = equation.primitive.name
-    if name not in (
-        "reshape",
-        "broadcast_in_dim",
-        "copy",
-        "copy_p",
-        "convert_element_type",
-        "slice",
-    ):
-        return False
-    before, after = equation.invars[0].aval, equation.outvars[0].aval
-    widened = (1,) * (after.ndim - before.ndim) + before.shape
-    return after.shape == widened and after.dtype == before.dtype
+def event_differences(first: Any, second: Any) -> list[str]:
+    """The stored fields in which two records of events differ."""
+    if first is second:
+        return []
+    if type(first) is not type(second):
+        return ["type"]
+    return [
+        name
+        for name, value in first.fields().items()
+        if name not in _READING_COUNTS and not np.array_equal(value, getattr(second, name))
+    ]
 
 
-def _pop_process(sites: dict[str, dict[str, Any]]) -> EdgeProcess:
+def _pop_process(sites: dict[str, dict[str, Any]], events: Any) -> EdgeProcess:
     def base(fn: Any) -> Any:
         return base(fn.base_dist) if hasattr(fn, "base_dist") else fn
 
@@ -231,9 +175,21 @@ def _pop_process(sites: dict[str, dict[str, Any]]) -> EdgeProcess:
         raise UnsupportedModelError(
             f"Site {names[0]!r} is scaled, masked or inside a plate. Move it outside of those."
         )
-    if site["value"] is not getattr(process, "streams", process.events):
+    ours = StreamProcess if isinstance(process, StreamProcess) else EdgeProcess
+    for method in _LIKELIHOOD:
+        if method in vars(process) or getattr(type(process), method) is not getattr(ours, method):
+            raise UnsupportedModelError(
+                f"Site {names[0]!r} is a {type(process).__name__} with its own {method}, which the "
+                "engine would not call. Put the change in the terms or in a numpyro.factor."
+            )
+    if event_differences(getattr(process, "streams", process.events), site["value"]):
         raise UnsupportedModelError(
             f"Site {names[0]!r} observes other events than its process was built from. "
             "Pass the same events to both."
+        )
+    if event_differences(events, site["value"]):
+        raise UnsupportedModelError(
+            f"Site {names[0]!r} observes other events than the model was given. Observe its "
+            "argument, and take any window or split before the call."
         )
     return process

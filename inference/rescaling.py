@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.inference.state import State
 from contim_ppl.inference.weights import GammaBlock
 
@@ -16,14 +17,21 @@ class Rescaling:
         self.weights, self.scales = weights, scales
 
     @classmethod
-    def find(cls, weights: GammaBlock, blocks: list[GammaBlock]) -> "Rescaling | None":
+    def find(
+        cls, weights: GammaBlock, blocks: list[GammaBlock], events: EdgeEvents
+    ) -> "Rescaling | None":
         """The move, if each of the weights' terms has a scale site of its own to make up for it."""
         if len(weights.shape) not in (1, 2):
             return None
-        size = int(np.prod(weights.shape))
+        size, columns = int(np.prod(weights.shape)), (*weights.shape, 1)[1]
         for binding in weights.bindings:
-            entries = binding.entries[: weights.shape[0]]  # a process of streams adds a node
-            if binding.slot == "pair" or not np.array_equal(entries.ravel(), np.arange(size)):
+            if binding.slot not in ("sender", "receiver") or binding.shape[1] != columns:
+                return None
+            # Every node that can act must have its weights from the site, column by column.
+            used = binding.entries[
+                events.can_send if binding.slot == "sender" else events.can_receive
+            ]
+            if (used == size).any() or (used % columns != np.arange(columns)).any():
                 return None
         scales = []
         for term, degree in weights.degree.items():

@@ -13,6 +13,8 @@ from contim_ppl.fit import Fit
 from contim_ppl.inference.draws import Draws, cells_of, per_draw, rate_of
 from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.families import NODE_PLATES, find_families
+from contim_ppl.inference.fingerprint import fingerprint
+from contim_ppl.inference.guard import check_rate
 from contim_ppl.inference.plan import Plan
 from contim_ppl.rate import Rate
 from contim_ppl.stream_fit import StreamFit
@@ -46,7 +48,12 @@ def build_fit(
         details: Further fields of the fit.
     """
     wiring, events, (chains, length) = engine.wiring, engine.plan.program.events, shape
-    size, families = chains * length, find_families(wiring)
+    size, last = chains * length, range(length - 1, chains * length, length)
+
+    def draw(index: int) -> Draws:
+        return {name: np.asarray(own[index], float) for name, own in draws.items()}
+
+    families = find_families(engine.plan, [draw(0), draw(-1)])
     rates = rate_of(wiring, draws, size)
     cells = cells or cells_of(engine, rates, labels and np.mean(labels, axis=0))
     for family in families if reorder else ():
@@ -70,6 +77,8 @@ def build_fit(
                 labels[number] = labels[number][:, order]
             mean_rate = mean_rate and mean_rate.reordered(family.terms, order)
     rates = rate_of(wiring, draws, size) if families and reorder else rates
+    for index in last:
+        check_rate(engine.plan, rates.draw(index), draw(index), "At the final draws")
     return (StreamFit if isinstance(events, EventStreams) else Fit)(
         model=engine.plan.program.name,
         method=method,
@@ -80,6 +89,7 @@ def build_fit(
         mean_rate=mean_rate and mean_rate.continued(),
         families=families,
         labels=np.mean(labels, axis=0) if labels else None,
+        fingerprint=fingerprint(engine.plan, list(map(draw, last))) if method == "gibbs" else None,
         **details,
     )
 

@@ -14,9 +14,11 @@ from contim_ppl.arguments import check_counts
 from contim_ppl.arrays import numerics
 from contim_ppl.fit import ConvergenceWarning, Fit
 from contim_ppl.inference.crews import Sweep, run_chains
-from contim_ppl.inference.diagnostics import mixing_problem
-from contim_ppl.inference.draws import MEMORY_FOR_DRAWS, draws_that_fit, empty_draws
+from contim_ppl.inference.diagnostics import divergence_problem, mixing_problem
+from contim_ppl.inference.draws import MEMORY_FOR_DRAWS, bytes_of_draws, draws_that_fit, empty_draws
 from contim_ppl.inference.engine import Engine
+from contim_ppl.inference.fingerprint import differences
+from contim_ppl.inference.limits import check_run, check_size
 from contim_ppl.inference.results import MOST_RATES, build_fit, variable_name
 from contim_ppl.inference.worker import WorkerLostError
 
@@ -39,7 +41,7 @@ def gibbs(
     """Draw from a model's posterior by Pólya-Gamma Gibbs sampling.
 
     Chains run side by side on the available cores, in processes of their own if the run is long.
-    Ctrl-C stops them and returns the draws so far. If the chains disagree or hold too few
+    Ctrl-C stops them and returns the draws so far. If the chains disagree, diverge or hold too few
     effective draws, `converged` is False and it warns.
 
     Args:
@@ -51,25 +53,29 @@ def gibbs(
         num_samples: Sweeps of each chain after those.
         thinning: Keep every so many of them.
         ridge_moves: False leaves plain Pólya-Gamma Gibbs, which mixes far more slowly.
-        resume: A fit of the same model and events, perhaps loaded from a file. Its chains go on
-            from their last draws, tune again over `num_warmup` sweeps, and add to its draws.
+        resume: A fit of the same model, options and events, perhaps loaded from a file; any other
+            is refused. Its chains go on from their last draws, tune again over `num_warmup`
+            sweeps, and add to its draws.
         memory_for_draws: In bytes. For a large network, draws are thinned to stay within it.
         progress_bar: Whether to show one.
         options: Go to the model, such as `components=5`.
     """
     check_counts(num_chains=num_chains, num_samples=num_samples, thinning=thinning)
     check_counts(0, num_warmup=num_warmup)
+    check_run(num_samples, num_warmup, num_chains)
     with numerics():
         engine = Engine.of(model, events, options)
         starts = _last_draws(resume, engine) if resume else [None] * num_chains
         room = draws_that_fit(engine.plan, len(starts), memory_for_draws)
         thinning = min(max(thinning, -(-num_samples // room)), num_samples)
-        record = _Record(engine, len(starts), num_samples // thinning)
-        entropy = [seed, resume.derived.sizes["draw"] if resume else 0]
-        rngs = np.random.default_rng(entropy).spawn(len(starts))
+        wanted = range(num_warmup + thinning - 1, num_warmup + num_samples, thinning)
+        earlier = resume.derived.sizes["draw"] if resume else 0
+        kept_bytes = bytes_of_draws(engine.plan, len(starts) * (len(wanted) + earlier))
+        check_size(engine.plan.program, kept_bytes)
+        record = _Record(engine, len(starts), len(wanted))
+        rngs = np.random.default_rng([seed, earlier]).spawn(len(starts))
         settings = [(rng, num_warmup, x, ridge_moves) for rng, x in zip(rngs, starts, strict=True)]
-        is_kept = [n > 0 and n % thinning == 0 for n in range(1 - num_warmup, num_samples + 1)]
-        total = len(is_kept) * len(starts)
+        total = wanted.stop * len(starts)
         with tqdm(desc="gibbs", total=total, unit=" sweeps", disable=not progress_bar) as bar:
 
             def report(number: int, sweep: Sweep | None) -> None:
@@ -78,7 +84,7 @@ def gibbs(
                 bar.update()
 
             try:
-                run_chains(engine, settings, is_kept, report)
+                run_chains(engine, settings, wanted, kept_bytes, report)
             except (KeyboardInterrupt, WorkerLostError) as cause:
                 if not (kept := min(record.kept)):
                     raise
@@ -86,8 +92,11 @@ def gibbs(
                 warnings.warn(f"{cause} {message}".strip(), ConvergenceWarning, stacklevel=2)
         fit = record.fit(reorder=not resume)
     fit = _joined(resume, fit, room) if resume else fit
-    problem = mixing_problem(fit, [variable_name(name) for name in engine.plan.gradient])
-    if problem:
+    problems = [
+        divergence_problem(fit, "Start again with a higher num_warmup"),
+        mixing_problem(fit, [variable_name(name) for name in engine.plan.gradient]),
+    ]
+    if problem := " ".join(filter(None, problems)):
         warnings.warn(problem, ConvergenceWarning, stacklevel=2)
     return dataclasses.replace(fit, converged=not problem)
 
@@ -103,6 +112,7 @@ class _Record:
             for spec in engine.plan.specs
         ]
         self._labels: list[Any] = [0.0] * chains
+        self._divergences = [0] * chains
 
     def add(self, number: int, sweep: Sweep) -> None:
         place = number, self.kept[number]
@@ -114,6 +124,7 @@ class _Record:
             cells[place] = own
         if sweep.labels is not None:
             self._labels[number] += sweep.labels
+        self._divergences[number] = sweep.divergences
         self.kept[number] += 1
 
     def fit(self, reorder: bool) -> Fit:
@@ -132,22 +143,32 @@ class _Record:
             labels=labels if self._engine.plan.labels else None,
             reorder=reorder,
             converged=True,
+            divergences=sum(self._divergences) if self._engine.plan.gradient else None,
         )
 
 
 def _last_draws(fit: Fit, engine: Engine) -> list[Any]:
-    plan, events = engine.plan, engine.plan.program.events
-    names = {name: variable_name(name) for name in plan.shapes if name != plan.labels}
-    same_sites = all(
-        name in fit.sites and fit.sites[name].shape[2:] == plan.shapes[site]
-        for site, name in names.items()
+    """Where each chain of a fit ended. A fit of anything else is refused."""
+    plan, needs = (
+        engine.plan,
+        "resume= takes a fit by gibbs() of the same model, options and events",
     )
-    if fit.method != "gibbs" or not same_sites or not np.array_equal(fit.events.t, events.t):
-        raise ValueError("resume= takes a fit by gibbs() of the same model, options and events.")
-    return [
-        {site: fit.sites[name].to_numpy()[chain, -1] for site, name in names.items()}
-        for chain in range(fit.sites.sizes["chain"])
+    if not isinstance(fit, Fit) or fit.method != "gibbs":
+        raise ValueError(f"{needs}.")
+    names = {name: variable_name(name) for name in plan.shapes if name != plan.labels}
+    wrong = [
+        f"site {site!r}"
+        for site, name in names.items()
+        if name not in fit.sites or fit.sites[name].shape[2:] != plan.shapes[site]
     ]
+    if not wrong:
+        points = [
+            {site: fit.sites[name].data[chain, -1].astype(float) for site, name in names.items()}
+            for chain in range(fit.derived.sizes["chain"])
+        ]
+        if not (wrong := list(differences(fit, plan, points))):
+            return points
+    raise ValueError(f"{needs}. This one differs in {', '.join(wrong[:4])}.")
 
 
 def _joined(old: Fit, new: Fit, room: int) -> Fit:
@@ -171,5 +192,6 @@ def _joined(old: Fit, new: Fit, room: int) -> Fit:
         sites=join(old.sites, new.sites),
         derived=join(old.derived, new.derived),
         rates=jax.tree.map(lambda *both: np.concatenate(both), *rates),
+        divergences=None if new.divergences is None else new.divergences + (old.divergences or 0),
         labels=None if new.labels is None else share[0] * old.labels + share[1] * new.labels,
     )

@@ -10,7 +10,9 @@ from scipy.special import digamma, gammaln
 
 from contim_ppl.arrays import Array, product
 from contim_ppl.curves import SigmoidCurve
-from contim_ppl.inference.plan import RHYTHM, Binding, Plan, gamma_parameters
+from contim_ppl.inference.dataflow import evaluate
+from contim_ppl.inference.graph import gamma_parameters
+from contim_ppl.inference.plan import RHYTHM, Binding, Plan
 from contim_ppl.inference.program import Run, UnsupportedModelError
 from contim_ppl.likelihood.exposure import TermExposure
 from contim_ppl.rate import Rate
@@ -40,6 +42,8 @@ class Wiring:
         typical: A typical value of each site under its prior.
         curves: Each Pólya-Gamma site's curve, at typical values.
         label_prior: The labels' probabilities, or their Dirichlet concentration.
+        constant: The log density of the given sites, unless the gradient block counts it. One
+            that is infinite is left out, since it changes no posterior.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -70,6 +74,9 @@ class Wiring:
                 f"Site {plan.labels!r} and Labels(values, probs) must have the same probabilities."
             )
         self._check_numbers(reading)
+        densities = {} if plan.gradient else plan.graph.densities
+        given = evaluate([d.log_prob for n, d in densities.items() if n not in plan.shapes], {})
+        self.constant = float(sum(filter(np.isfinite, given)))
 
     def read(self, run: Run) -> Reading:
         """The reading of one run in which the Gamma sites are `ones`."""
@@ -143,10 +150,12 @@ class State:
         tuning: The sampler's step sizes and metrics.
         scales: Each curve's prior scales, with the kernel sites that they were worked out from.
         adapting: Whether those may still change.
+        divergences: How many transitions of NUTS have diverged since then.
     """
 
     def __init__(self, wiring: Wiring) -> None:
         self.wiring, self.iteration, self.adapting = wiring, 0, False
+        self.divergences = 0
         self.value: dict[str, Array] = dict(wiring.typical)
         self.spread: dict[str, Any] = {}
         self.mean: dict[str, Array] = {}

@@ -11,8 +11,9 @@ from contim_ppl.arguments import check_counts
 from contim_ppl.arrays import numerics
 from contim_ppl.fit import ConvergenceWarning, Fit
 from contim_ppl.inference.ascent import ascend, recentre
-from contim_ppl.inference.draws import MEMORY_FOR_DRAWS, draws_that_fit
+from contim_ppl.inference.draws import MEMORY_FOR_DRAWS, bytes_of_draws, draws_that_fit
 from contim_ppl.inference.engine import Engine
+from contim_ppl.inference.limits import check_run, check_size
 from contim_ppl.inference.results import build_fit
 from contim_ppl.inference.start import start
 from contim_ppl.inference.variational_draws import variational_draws
@@ -46,8 +47,12 @@ def vi(
         options: Go to the model, such as `components=5`.
     """
     check_counts(max_iterations=max_iterations, num_samples=num_samples)
+    check_run(num_samples)
     with numerics():
         engine, rng = Engine.of(model, events, options), np.random.default_rng(seed)
+        room = draws_that_fit(engine.plan, _CHAINS, memory_for_draws)
+        length = min(-(-num_samples // _CHAINS), room)
+        check_size(engine.plan.program, bytes_of_draws(engine.plan, _CHAINS * length))
         with tqdm(desc="vi", unit=" sweeps", disable=not progress_bar) as bar:
 
             def report(elbo: float) -> None:
@@ -57,15 +62,19 @@ def vi(
             state, counts, elbo, converged = ascend(
                 engine, start(engine, rng), max_iterations, tolerance, report
             )
+        problem = None
         if not converged:
-            message = (
+            problem = (
                 f"The ELBO was still rising after {max_iterations} sweeps. Raise max_iterations."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        elif engine.gradient and engine.gradient.unsearched:
+            problem = (
+                f"The program compares or rounds the large sites {engine.gradient.unsearched}, and "
+                "vi cannot see any step that this makes. Use gibbs, or smooth it with a sigmoid."
+            )
+        if problem:
+            warnings.warn(problem, ConvergenceWarning, stacklevel=2)
         state, counts = recentre(engine, state)
-        length = min(
-            -(-num_samples // _CHAINS), draws_that_fit(engine.plan, _CHAINS, memory_for_draws)
-        )
         draws, cells = variational_draws(engine, state, counts, _CHAINS * length, rng)
         return build_fit(
             engine,
@@ -75,6 +84,6 @@ def vi(
             cells=cells,
             labels=None if state.labels is None else [state.labels],
             mean_rate=state.rate(),
-            converged=converged,
+            converged=not problem,
             elbo=elbo,
         )

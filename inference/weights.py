@@ -95,7 +95,7 @@ class GammaBlock:
         """
         value, coupled = state.value[self.name], Exposure(state, self, self._coupled)
         rate, lower = rate + coupled.ordered("higher")(value), coupled.ordered("lower")
-        for _ in range(len(value) + 1):
+        for _ in range(value.size + 1):
             value, before = np.maximum(unit / (rate + lower(value)), SMALLEST), value
             if np.abs(value / before - 1).max() < _SCAN_TOLERANCE:
                 break

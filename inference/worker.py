@@ -1,18 +1,22 @@
 """An object that lives in a second Python process, with a JAX runtime of its own."""
 
+import io
 import os
 import pickle
 import subprocess
 import sys
+import sysconfig
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_PICKLING = threading.RLock()  # which modules go by value is a global setting
 
 
 class WorkerLostError(RuntimeError):
@@ -59,7 +63,8 @@ class Worker:
 
     def _send(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         assert self._process.stdin is not None
-        request = cloudpickle.dumps((function, arguments))
+        with _PICKLING:
+            request = cloudpickle.dumps((function, arguments))
         with self._talking():
             pickle.dump(request, self._process.stdin)
             self._process.stdin.flush()
@@ -78,6 +83,55 @@ class Worker:
         except BaseException:  # an unread answer would be taken for that of the next call
             self.close()
             raise
+
+
+def by_value(value: Any) -> Any:
+    """Stands for a value in a message, with the user's own modules as they are now in memory.
+
+    Their functions travel with their code and globals, instead of being imported from disk.
+    """
+    libraries = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    with _PICKLING, io.BytesIO() as file:
+        listed = {*cloudpickle.list_registry_pickle_by_value(), "__main__"}
+        modules = [
+            module
+            for name, module in list(sys.modules.items())
+            if (path := getattr(module, "__dict__", {}).get("__file__"))
+            and module.__name__ == name
+            and name not in listed
+            and name.partition(".")[0] != __name__.partition(".")[0]
+            and not {"site-packages", "dist-packages"}.intersection(Path(path).parts)
+            and not any(map(Path(path).is_relative_to, libraries))
+        ]
+        try:
+            for module in modules:
+                cloudpickle.register_pickle_by_value(module)
+            _ClassesByName(file).dump(value)
+        finally:
+            for module in modules:
+                cloudpickle.unregister_pickle_by_value(module)
+        return _Pickled(file.getvalue())
+
+
+class _ClassesByName(cloudpickle.Pickler):
+    """A copy of a class would lose what its module registered, as with JAX for a pytree."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and value.__module__ != "__main__":
+            module = sys.modules.get(value.__module__)
+            if getattr(module, value.__qualname__, None) is value:
+                return NotImplemented
+        return super().reducer_override(value)
+
+
+class _Pickled:
+    """Unpickles as what its bytes do."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._data,)
 
 
 def serve() -> None:

@@ -46,4 +46,10 @@ def on_host(
         packed = jax.pure_callback(run, shapes, *arguments, vmap_method="sequential")
     else:
         packed = io_callback(run, shapes, *arguments)
-    return jax.tree.map(lambda to, x: jax.lax.bitcast_convert_type(x, to.dtype), like, packed)
+    return jax.tree.map(_unpacked, like, packed)
+
+
+def _unpacked(to: Any, packed: Array) -> Array:
+    if to.dtype.itemsize == 1:  # a bit cast refuses bool, and would keep the axis of bytes
+        return packed[..., 0].astype(to.dtype)
+    return jax.lax.bitcast_convert_type(packed, to.dtype)

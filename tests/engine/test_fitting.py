@@ -192,8 +192,8 @@ def workers(monkeypatch):
             used.add(worker)
         return call(worker, function, *arguments)
 
-    monkeypatch.setattr(crews, "_cores", lambda: 2)
-    monkeypatch.setattr(crews, "room_for_copies", lambda program: 2)
+    monkeypatch.setattr(crews, "usable_cores", lambda: 2)
+    monkeypatch.setattr(crews, "room_for_copies", lambda program, kept_bytes: 2)
     monkeypatch.setattr(crews, "_FEWEST_SWEEPS_FOR_PROCESSES", 0)
     monkeypatch.setattr(Worker, "call", recording)
     return used
@@ -204,7 +204,7 @@ def test_chains_in_processes_give_the_draws_of_chains_in_this_one(workers, monke
     apart = sample(lambda *args, **kwargs: models.np_hp_c(*args, **kwargs), EVENTS, **options)
     assert len(workers) == 2
     assert not any(worker.is_alive for worker in workers)
-    monkeypatch.setattr(crews, "_cores", lambda: 1)
+    monkeypatch.setattr(crews, "usable_cores", lambda: 1)
     together = sample(models.np_hp_c, EVENTS, **options)
     assert apart.posterior.equals(together.posterior)
     np.testing.assert_array_equal(apart.labels, together.labels)
@@ -297,7 +297,7 @@ def test_an_interrupted_run_keeps_its_draws_and_can_go_on(
     assert 30 <= kept < 20_000
     assert len(workers) == (0 if fewest_for_processes else 2)
     assert not any(worker.is_alive for worker in workers)
-    monkeypatch.setattr(crews, "_cores", lambda: 1)
+    monkeypatch.setattr(crews, "usable_cores", lambda: 1)
     longer = sample(models.np_pp, EVENTS, components=1, resume=first)
     assert longer.sites.sizes["draw"] == kept + 10
     assert longer.sites.isel(draw=slice(kept)).equals(first.sites)

@@ -58,6 +58,12 @@ CONJUGATE = {
     "by group": lambda w: {"sender": w[np.array([0, 0, 1, 1, 1])]},
     "times a constant": lambda w: {"sender": 3 * w},
     "times covariates": lambda w: {"sender": w * jnp.exp(beta() * X)[:, None]},
+    "in jit": lambda w: {"sender": jax.jit(lambda w: w[::-1] / 3)(w)},
+    "masked": lambda w: {"sender": jnp.where((X > 0)[:, None], w, 1.0)},
+    "masked by arithmetic": lambda w: {"sender": (X > 0) * w[:, 0] + (X <= 0)},
+    "with a reference": lambda w: {"sender": jnp.asarray(w).at[0].set(1.0)},
+    "one-hot": lambda w: {"sender": np.eye(5)[[0, 0, 1, 1, 4]] @ w},
+    "times a step": lambda w: {"sender": jnp.where(beta() > 40, 2 * w, w)},
     "times a site": lambda w: {"sender": w * numpyro.sample("s", GAMMA)},
 }
 NOT_CONJUGATE = {
@@ -67,6 +73,11 @@ NOT_CONJUGATE = {
     "normalised": lambda w: {"sender": w / w.sum(0)},
     "by group at both ends": lambda w: dict.fromkeys(["sender", "receiver"], w[np.arange(5) // 2]),
     "scale and weight": lambda w: {"scale": w[0], "sender": w},
+    "past a threshold": lambda w: {"sender": jnp.where(beta() > 40, 1.0, w)},
+    "capped far out": lambda w: {"sender": jnp.where(w > 1e30, 1.0, w)},
+    "mixed": lambda w: {"sender": (np.eye(5) + 1e-12) @ w},
+    "product of columns": lambda w: {"sender": w[:, 0] * w[:, 1]},
+    "applied": lambda w: {"sender": w.at[0].apply(jnp.sqrt)},
     "in a factor": factor_on,
 }
 

@@ -1,5 +1,6 @@
 """`PolyaGammaGibbs` under `numpyro.infer.MCMC`."""
 
+import importlib
 import os
 import pickle
 import subprocess
@@ -16,6 +17,7 @@ from numpyro.infer import MCMC
 from sampler_programs import regression, tiny_events
 
 import contim_ppl as cp
+from contim_ppl.inference.mcmc import as_program
 
 pytestmark = pytest.mark.filterwarnings("ignore::contim_ppl.ConvergenceWarning")
 EVENTS = tiny_events()
@@ -110,6 +112,58 @@ def test_a_program_that_gibbs_refuses_is_refused_with_its_site():
 
     with pytest.raises(cp.UnsupportedModelError, match="coin"):
         sampler(model).run(jax.random.key(0), EVENTS)
+
+
+EDITABLE = """
+import numpyro, numpyro.distributions as dist, contim_ppl as cp
+SHAPE = 2.0
+def model(events, extra):
+    rate = numpyro.sample("rate", dist.Gamma(SHAPE + extra[0], 30.0))
+    numpyro.deterministic("shape", SHAPE + extra[0] + 0 * rate)
+    numpyro.sample("events", cp.EdgeProcess(events, [cp.background(rate)]), obs=events)
+"""
+
+
+@slow
+def test_each_run_samples_the_model_as_the_caller_holds_it(tmp_path, monkeypatch):
+    path, extra = tmp_path / "edited_model.py", np.zeros(1)
+    path.write_text(EDITABLE)
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module(path.stem)
+    mcmc = sampler(module.model, 200)
+
+    def check(shape):
+        mcmc.run(jax.random.key(0), EVENTS, extra=extra)
+        assert_is_the_posterior(mcmc.get_samples()["rate"], shape)
+        assert (mcmc.get_samples()["shape"] == shape).all()
+        return mcmc.sampler._worker
+
+    assert check(2.0) is check(2.0)
+    extra[0] = 20.0
+    with pytest.raises(ValueError, match="changed since"):
+        cp.to_fit(mcmc)
+    check(22.0)
+    module.SHAPE = 50.0
+    check(70.0)
+    path.write_text("raise ImportError")
+    extra[0] = 0.0
+    check(50.0)
+
+
+@slow
+def test_a_model_that_cannot_reach_the_worker_as_it_is_here_is_refused():
+    with (
+        numpyro.handlers.condition(data={"decay": 0.3}),
+        pytest.raises(cp.UnsupportedModelError, match="'regression' as it is here"),
+    ):
+        sampler(regression).run(jax.random.key(0), EVENTS)
+
+
+def test_the_events_are_found_among_several_arguments():
+    def model(other, events):
+        constant(events)
+
+    assert as_program(model, (tiny_events(30), EVENTS), {})[1] is EVENTS
 
 
 ON_ONE_CORE = """

@@ -133,7 +133,7 @@ def test_rescaling_keeps_the_rate_and_the_prior():
     }
     state, move = (
         engine.state_at(before),
-        Rescaling.find(block_of(engine, "weights"), engine.weights),
+        Rescaling.find(block_of(engine, "weights"), engine.weights, engine.events),
     )
     expected = [state.expected(term) for term in (0, 1)]
 

@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, autoguide, init_to_mean
+from numpyro.infer.svi import SVIRunResult
 from numpyro.infer.util import log_density
 from sampler_programs import PAPER_MODELS, regression, tiny_events
 from scipy import stats
@@ -19,6 +20,7 @@ from contim_ppl.inference.program import Program
 from contim_ppl.process import PaddedEvents
 
 EVENTS = tiny_events(40)
+ACTIVITY = np.array([0.1, 0.2, 0.3, 0.7])
 slow = pytest.mark.slow
 both_precisions = pytest.mark.parametrize("x64", [False, True])
 NAMES = [*PAPER_MODELS, "exponential_hawkes", "relational"]
@@ -137,6 +139,33 @@ def test_svi_converts_to_a_fit_that_warns_until_it_has_settled(guide):
         cp.to_fit(
             svi, result._replace(params=jax.tree.map(lambda x: x * np.nan, result.params)), EVENTS
         )
+
+
+def test_an_endless_number_of_draws_is_refused_at_once():
+    svi = SVI(senders, autoguide.AutoDelta(senders), numpyro.optim.Adam(0.1), Trace_ELBO())
+    result = SVIRunResult({}, None, np.zeros(1))
+    for method, arguments in [
+        (cp.vi, [senders]),
+        (cp.gibbs, [senders]),
+        (cp.to_fit, [svi, result]),
+    ]:
+        with pytest.raises(ValueError, match="num_samples="):
+            method(*arguments, EVENTS, num_samples=10**10)
+
+
+@slow
+def test_a_program_with_a_global_array_converts_from_float32():
+    def model(events):
+        rate = numpyro.sample("rate", dist.LogNormal())
+        terms = [cp.background(sender=rate + ACTIVITY)]
+        numpyro.sample("events", cp.EdgeProcess(events, terms), obs=events)
+
+    mcmc = MCMC(NUTS(model), num_warmup=10, num_samples=10, progress_bar=False)
+    mcmc.run(jax.random.key(0), EVENTS)
+    with pytest.warns(cp.ConvergenceWarning):
+        fit = cp.to_fit(mcmc)
+    rate = fit.sites["rate"].mean()
+    np.testing.assert_allclose(fit.intensity(EVENTS, 3, 0, 5), rate + ACTIVITY[3], 1e-6)
 
 
 def test_to_fit_says_what_it_takes():
