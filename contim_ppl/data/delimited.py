@@ -263,8 +263,7 @@ def _is_event(columns: list[pa.ChunkedArray], numbers: np.ndarray, noun: str) ->
         if 0 < len(marked := rows[matches(cells[0], "^#") & is_event[rows]]) < len(numbers) / 2:
             message = 'Read "#" in {rows} as part of a label. To comment a line out, write "# ".'
             warn(RowError(message, numbers[marked]).numbered(noun))
-    while is_event.any():
-        last = len(is_event) - 1 - int(is_event[::-1].argmax())
+    for last in filter(is_event.__getitem__, reversed(range(len(numbers)))):
         words = [column for column in columns if re.search(r"[^\W\d_]{2}", column[last].as_py())]
         is_total = len(words) == 1 and re.fullmatch(_TOTAL, words[0][last].as_py().strip())
         if not is_total or pc.index(words[0], words[0][last]).as_py() < last:  # others' label too

@@ -111,9 +111,10 @@ def _as_utf8(data: bytes, encoding: str | None) -> bytes:
         ) from error
 
 
-def _telling_part(data: bytes, size: int = 2**13) -> bytes:
+def _telling_part(data: bytes, size: int = 2**16) -> bytes:
     """The text round the first accent, since ASCII is the same in every code page."""
-    start = next((at for at in range(0, len(data), size) if not data[at : at + size].isascii()), 0)
+    starts = (at for at in range(0, len(data), size) if not data[at : at + size].isascii())
+    start = next(starts, len(data) - 1)
     return data[start : start + 2 * size]
 
 

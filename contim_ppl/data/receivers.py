@@ -43,10 +43,11 @@ def split_receivers(
         raise TypeError(f'receiver_separator is text such as ";", or False, not {separator!r}.')
     if not is_text(receiver):
         return receiver, None
-    if _holds(receiver, _LIST_JOINT):
+    marks = _marks_in(receiver)
+    if _LIST_JOINT in marks:
         pattern: str | None = _LIST_JOINT
     elif separator is None:
-        pattern = _evident_separator(sender, receiver)
+        pattern = _evident_separator(sender, receiver, marks) if marks else None
     else:
         pattern = re.escape(separator or "")
     if not pattern:
@@ -87,15 +88,19 @@ def _items(cell: str, pattern: str) -> list[str]:
     return list(dict.fromkeys(filter(None, names))) or [cell]
 
 
-def _holds(text: pa.ChunkedArray, mark: str) -> bool:
-    parts = (data[offsets[0] : offsets[-1]] for data, offsets in text_bytes(text))
-    return any((part == ord(mark)).any() for part in parts)
+def _marks_in(text: pa.ChunkedArray) -> list[str]:
+    """The possible separators that occur at all."""
+    marks = [_LIST_JOINT, *_NEW_LABELS_PER_CELL]
+    parts = (data[offsets[0] : offsets[-1]].tobytes() for data, offsets in text_bytes(text))
+    found = {mark for part in parts for mark in marks if ord(mark) in part}
+    return [mark for mark in marks if mark in found]
 
 
-def _evident_separator(sender: pa.ChunkedArray, receiver: pa.ChunkedArray) -> str | None:
+def _evident_separator(
+    sender: pa.ChunkedArray, receiver: pa.ChunkedArray, marks: list[str]
+) -> str | None:
     """A pattern for lists of email addresses, None for single names, and an error if in doubt."""
-    marks = [mark for mark in _NEW_LABELS_PER_CELL if _holds(receiver, mark)]
-    if marks and all_match(receiver, _ADDRESSES):
+    if all_match(receiver, _ADDRESSES):
         return r"[\s;,|]"
     probe = sender[:_PROBE].cast(pa.string())
     marks = [mark for mark in marks if matches(probe, re.escape(mark)).mean() < 0.5]
