@@ -2,6 +2,7 @@
 
 import bz2
 import codecs
+import dataclasses
 import gzip
 import io
 import json
@@ -41,7 +42,9 @@ def read_table(
     if suffix in (".xls", ".ods"):
         raise ValueError(f"{suffix} workbooks are not read. Save it as .xlsx or .csv.")
     if suffix in (".xlsx", ".xlsm"):
-        return read_delimited(_sheet_as_csv(data, sheet), count_names, ",", layout["header"], "row")
+        data = _sheet_as_csv(data, sheet)
+        table = read_delimited(data, count_names, ",", layout["header"], "row")
+        return dataclasses.replace(table, delimiter=None)
     if suffix in (".parquet", ".pq"):
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
         check_size(file.metadata.num_rows)

@@ -36,7 +36,7 @@ def as_labels(values: Any, name: str) -> pa.ChunkedArray:
         column = _from_floats(column, name)
     if pa.types.is_integer(column.type):
         fits = column.type != pa.uint64() or (pc.max(column).as_py() or 0) < 2**63
-        return column.cast(pa.int64()) if fits else column
+        return column.cast(pa.int64()) if fits and column.type != pa.int32() else column
     if not is_text(column):
         column = column.cast(pa.large_string())
     if not _all_plain_digits(column):
