@@ -113,8 +113,11 @@ def _evident_separator(
         lists = cells.filter(pc.match_substring(cells, mark))
         names = pc.split_pattern(lists, mark).flatten()
         names = pc.unique(pc.utf8_trim(names, " \r\t[]'\""))
-        is_new = pc.and_not(pc.not_equal(names, ""), pc.is_in(names, labels))
-        if len(lists) and pc.sum(is_new).as_py() <= _NEW_LABELS_PER_CELL[mark] * len(lists):
+        names = names.filter(pc.not_equal(names, ""))
+        num_new = len(names) - pc.sum(pc.is_in(names, labels), min_count=0).as_py()
+        has_several = matches(lists, rf"[^{mark}\s]\s*[{mark}]+\s*[^{mark}\s]").any()
+        most_new = _NEW_LABELS_PER_CELL[mark] * len(lists) if has_several else 0
+        if len(names) and num_new <= most_new:
             raise ValueError(
                 f"The receiver {lists[0].as_py()[:80]!r} may be one name or several. Pass "
                 f"receiver_separator={mark!r} for one message to each of them, or "

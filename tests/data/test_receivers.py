@@ -78,6 +78,12 @@ def test_names_with_commas_in_a_list(cell, separator):
     assert messages_of(events) == [("Ann", ["Lee, K.", "Smith, J."], 1)]
 
 
+def test_a_separator_after_one_name_matters_only_if_that_name_is_known():
+    assert cp.EdgeEvents(["a", "b"], [";", "amp;"], [1, 2]).receiver.tolist() == [";", "amp;"]
+    with pytest.raises(ValueError, match="receiver_separator=';'"):
+        cp.EdgeEvents(["a", "b"], ["b;", "a;"], [1, 2])
+
+
 def test_an_empty_list_is_a_missing_receiver():
     with pytest.raises(ValueError, match=r"receiver is missing.*row 1"):
         cp.EdgeEvents(["a", "b"], [["b", "c"], []], [1, 2])
