@@ -85,4 +85,4 @@ def main(sizes: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    main([int(rows) for rows in sys.argv[1:]] or [100_000, 10_000_000])
+    main([int(rows) for rows in sys.argv[1:]] or [100_000, 1_000_000])
