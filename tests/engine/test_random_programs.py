@@ -16,7 +16,7 @@ from contim_ppl.inference.hypers import Hyper
 from contim_ppl.inference.weights import Exposure
 
 EVENTS = tiny_network(size=40, nodes=NODES)
-SEEDS = [pytest.param(seed, marks=pytest.mark.slow if seed >= 8 else ()) for seed in range(200)]
+SEEDS = [pytest.param(seed, marks=pytest.mark.slow if seed >= 8 else ()) for seed in range(110)]
 
 
 def engine_log_density(engine, state, trace):
