@@ -54,7 +54,8 @@ def _resize(
     """Draw the scales so that sizes vary as the Gaussian says, whatever else was drawn.
 
     A component's size is a mean of logs, so that an uncertain cell can rise without sinking the
-    rest. The expected events of all components together are then held as the counts hold them.
+    rest. Components trade off, and their sum is far better known than each. So each term's size,
+    and then the expected events of all terms together, are held as the counts hold them.
     """
     total, drawn_total, change = 0.0, 0.0, 0.0
     for block, term in response.scales:
@@ -62,12 +63,16 @@ def _resize(
         mass = product(state.cells(term), centre.curve) + 1e-300
         drawn = product(cells[term], factors[term].curve) + 1e-300
         growth = (mass * (np.log(drawn) - np.log(mass))).sum(axis=2) / mass.sum(axis=1)
-        size = _gamma_like(changes[block.name], block.prior(state)[0], response.freedom(term))
+        shape, freedom = block.prior(state)[0], response.freedom(term)
+        size = _gamma_like(changes[block.name], shape, freedom)
+        whole, own = expected.sum() + 1e-300, changes[block.name] @ expected
+        pooled = np.broadcast_to(shape, block.shape).sum(), np.sum(freedom * expected) / whole
+        size *= (whole * _gamma_like(own / whole, *pooled) / (size @ expected + 1e-300))[:, None]
         scale = centre.scale * size * np.exp(-growth)
         draws[block.name][:] *= (scale / factors[term].scale).reshape(-1, *block.shape)
         total += expected.sum()
         drawn_total += (scale * drawn.sum(axis=2)).sum(axis=1)
-        change += changes[block.name] @ expected
+        change += own
     if total > 1:
         ratio = total * _gamma_like(np.divide(change, total), 1.0) / drawn_total
         for block, _ in response.scales:
