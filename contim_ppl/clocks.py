@@ -12,6 +12,7 @@ from contim_ppl.arguments import check_counts
 from contim_ppl.arrays import stable_order
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
+from contim_ppl.data.ticks import tick_of
 from contim_ppl.data.timeline import Timeline
 
 Events = EdgeEvents | EventStreams
@@ -26,10 +27,13 @@ class Clock:
     Attributes:
         kind: Whether the axis is model time, the lag since a trigger, or the phase of a period.
         cuts: The cells' edges, one more than there are cells.
+        tick: On a lag clock for coarse timestamps, their step. The first cell is then half a tick
+            long and holds the lags within one tick. With 0, equal times never excite each other.
     """
 
     kind: Literal["calendar", "lag", "periodic"]
     cuts: tuple[float, ...]
+    tick: float = 0.0
 
     def __repr__(self) -> str:
         return f"<Clock: {self.size} {self.kind} cells from {self.cuts[0]:g} to {self.cuts[-1]:g}>"
@@ -90,7 +94,8 @@ class Clock:
 
 def calendar(events: EdgeEvents, cells: int = 256) -> Clock:
     """Even cells over the events' window; fewer if the timestamps are too coarse for so many."""
-    edges = _between_lattice_points(np.linspace(0, _span(events), _checked(cells) + 1), events)
+    edges = np.linspace(0, _span(events), _checked(cells) + 1)
+    edges = _between_lattice_points(edges, events.resolution)
     return Clock("calendar", (*(events.t_start + edges[:-1]).tolist(), events.t_end))
 
 
@@ -108,13 +113,13 @@ def log_lag(events: Events, cells: int = 48, *, max_lag: Any = None) -> Clock:
     longest = _longest_lag(events, max_lag, 2 * _span(events))
     shortest = min(_short_gap(events), longest / 100)
     steps = np.linspace(0, np.log1p(longest / shortest), _checked(cells) + 1)
-    return Clock("lag", tuple(_between_lattice_points(shortest * np.expm1(steps), events).tolist()))
+    return _lag_clock(shortest * np.expm1(steps), events)
 
 
 def linear_lag(events: Events, cells: int = 48, *, max_lag: Any = None) -> Clock:
     """Even cells of lag up to `max_lag`, the window's length by default. The paper's choice."""
     edges = np.linspace(0, _longest_lag(events, max_lag, _span(events)), _checked(cells) + 1)
-    return Clock("lag", tuple(_between_lattice_points(edges, events).tolist()))
+    return _lag_clock(edges, events)
 
 
 def periodic(events: EdgeEvents, period: Any, cells: int = 168) -> Clock:
@@ -132,9 +137,17 @@ def periodic(events: EdgeEvents, period: Any, cells: int = 168) -> Clock:
     return Clock("periodic", tuple(edges.tolist()))
 
 
-def _between_lattice_points(edges: np.ndarray, events: Events) -> np.ndarray:
+def _lag_clock(edges: np.ndarray, events: Events) -> Clock:
+    tick = tick_of(events)
+    if not 0 < tick <= edges[-1] or len(edges) < 3:
+        return Clock("lag", tuple(_between_lattice_points(edges, events.resolution).tolist()))
+    later = _between_lattice_points(np.delete(edges, 1), tick)[1:]
+    return Clock("lag", (0.0, tick / 2, *later.tolist()), tick)
+
+
+def _between_lattice_points(edges: np.ndarray, step: float) -> np.ndarray:
     """Move the inner edges off the timestamps' lattice, so that each cell holds a point of it."""
-    step, order = events.resolution, np.arange(1, len(edges) - 1)
+    order = np.arange(1, len(edges) - 1)
     points = np.maximum(np.floor(edges[1:-1] / step + 1e-6), order)
     inner = (np.maximum.accumulate(points - order) + order + 0.5) * step
     return np.concatenate([[0.0], inner[inner < edges[-1] - step * 0.999], edges[-1:]])

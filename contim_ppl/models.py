@@ -45,16 +45,16 @@ def np_pp(events: EdgeEvents, components: int = 5) -> None:
     numpyro.sample("events", EdgeProcess(events, terms), obs=events)
 
 
-def np_hp(events: EdgeEvents, components: int = 5, lag: str = "log") -> None:
+def np_hp(events: EdgeEvents, components: int = 5, lag: str = "log", max_lag: Any = None) -> None:
     """`np_pp`, and each event j→i adds Σₖ vᵢₖ vⱼₖ σ(gₖ(lag)) to the rate of its reply i→j.
 
-    `lag` is "log", or "linear" for the paper's even cells.
+    `lag` is "log", or "linear" for the paper's even cells. Kernels end at `max_lag`.
     """
     with component_plate(components):
         pi_scale = numpyro.sample("pi_scale", dist.Exponential(components / pair_rate(events) / 4))
         v_scale = numpyro.sample("v_scale", offspring_prior(0.7 / components))
         f = sample_curve("f", clocks.calendar(events))
-        g = sample_lag_curve("g", lag_clock(events, lag))
+        g = sample_lag_curve("g", lag_clock(events, lag, max_lag))
         with numpyro.plate("node", events.num_nodes):
             pi = numpyro.sample("pi", dist.Gamma(0.5, 0.5))
             v = numpyro.sample("v", dist.Gamma(2.0, 2.0))
@@ -65,13 +65,13 @@ def np_hp(events: EdgeEvents, components: int = 5, lag: str = "log") -> None:
     numpyro.sample("events", EdgeProcess(events, terms), obs=events)
 
 
-def np_hp_c(events: EdgeEvents, components: int = 5, lag: str = "log") -> None:
+def np_hp_c(events: EdgeEvents, components: int = 5, lag: str = "log", max_lag: Any = None) -> None:
     """`np_pp`, and an event with latent label z adds v_z σ(g_z(lag)) to the rate of its reply."""
     with component_plate(components):
         scale = numpyro.sample("pi_scale", dist.Exponential(components / pair_rate(events) / 4))
         v = numpyro.sample("v", offspring_prior(0.7))
         f = sample_curve("f", clocks.calendar(events))
-        g = sample_lag_curve("g", lag_clock(events, lag))
+        g = sample_lag_curve("g", lag_clock(events, lag, max_lag))
         with numpyro.plate("node", events.num_nodes):
             pi = numpyro.sample("pi", dist.Gamma(0.5, 0.5))
     labels = sample_labels("z", events, numpyro.sample("rho", dist.Dirichlet(np.ones(components))))
@@ -82,12 +82,14 @@ def np_hp_c(events: EdgeEvents, components: int = 5, lag: str = "log") -> None:
     numpyro.sample("events", EdgeProcess(events, terms, labels=labels), obs=events)
 
 
-def constant_background(events: EdgeEvents, components: int = 5, lag: str = "log") -> None:
+def constant_background(
+    events: EdgeEvents, components: int = 5, lag: str = "log", max_lag: Any = None
+) -> None:
     """`np_hp_c` with the background Σₖ πᵢₖ πⱼₖ, which does not change over time."""
     with component_plate(components):
         scale = numpyro.sample("pi_scale", dist.Exponential(components / pair_rate(events)))
         v = numpyro.sample("v", offspring_prior(0.7))
-        g = sample_lag_curve("g", lag_clock(events, lag))
+        g = sample_lag_curve("g", lag_clock(events, lag, max_lag))
         with numpyro.plate("node", events.num_nodes):
             pi = numpyro.sample("pi", dist.Gamma(0.5, 0.5))
     labels = sample_labels("z", events, numpyro.sample("rho", dist.Dirichlet(np.ones(components))))
@@ -98,18 +100,27 @@ def constant_background(events: EdgeEvents, components: int = 5, lag: str = "log
     numpyro.sample("events", EdgeProcess(events, terms, labels=labels), obs=events)
 
 
-def exponential_hawkes(events: EdgeEvents, components: int = 5) -> None:
-    """The classical baseline: a constant background, and replies that decay exponentially."""
-    lags = clocks.log_lag(events)
+def exponential_hawkes(events: EdgeEvents, components: int = 5, max_lag: Any = None) -> None:
+    """The classical baseline: a constant background, and replies that decay exponentially.
+
+    Three fixed, slow decays hold the lasting ties, which would otherwise capture the learned one.
+    """
+    lags, slow = clocks.log_lag(events, max_lag=max_lag), np.array([50, 12, 3])
     with component_plate(components):
         scale = numpyro.sample("pi_scale", dist.Exponential(components / pair_rate(events)))
         with numpyro.plate("node", events.num_nodes):
             pi = numpyro.sample("pi", dist.Gamma(0.5, 0.5))
     v = numpyro.sample("v", dist.Exponential(1.0))
-    log_decay = numpyro.sample("log_decay", dist.Normal(-np.log(lags.centres).mean(), 3.0))
+    span = events.t_end - events.t_start
+    quick = lags.centres[lags.edges[:-1] < span / 100]
+    log_decay = numpyro.sample("log_decay", dist.Normal(-np.log(quick).mean(), 3.0))
+    with component_plate(len(slow), "slow_decay"):
+        ties = numpyro.sample("ties_scale", dist.Gamma(0.5, 2.0))
+    lasting = exponential_curve(lags, slow / span)
     terms = [
         background(scale, sender=pi, receiver=pi),
         excitation(relations.REPLY, v, exponential_curve(lags, jnp.exp(log_decay))),
+        excitation(relations.REPLY, ties, lasting, name="ties"),
     ]
     numpyro.sample("events", EdgeProcess(events, terms), obs=events)
 
@@ -119,6 +130,7 @@ def relational(
     components: int = 5,
     period: Any = "auto",
     rules: Sequence[partners.Partners] = (),
+    max_lag: Any = None,
 ) -> None:
     """The recommended model: a directed background, six relations and a rhythm.
 
@@ -132,9 +144,10 @@ def relational(
         components: The rank of the background.
         period: That of the rhythm. See `cp.priors.sample_rhythm`.
         rules: The partner rules. By default, `cp.partners.usual(events)`.
+        max_lag: Where the kernels end. Twice the window by default.
     """
     rhythm, level = sample_rhythm("rhythm_curve", events, period)
-    lags, scale_prior = clocks.log_lag(events), offspring_prior(0.1 / level, 0.5)
+    lags, scale_prior = clocks.log_lag(events, max_lag=max_lag), offspring_prior(0.1 / level, 0.5)
     with component_plate(components):
         scale = numpyro.sample("pi_scale", dist.Gamma(0.5, components * level / pair_rate(events)))
         f = sample_curve("f", clocks.calendar(events))

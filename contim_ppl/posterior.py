@@ -9,11 +9,13 @@ import xarray as xr
 
 from contim_ppl.alignment import Family
 from contim_ppl.arviz_compat import to_arviz
+from contim_ppl.averaging import average_rate
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.prediction import Prediction
 from contim_ppl.rate import Rate
 from contim_ppl.relations import Edges
+from contim_ppl.tick_order import TickOrder, order_within
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +36,10 @@ class Posterior:
         labels: For a clustered model, each training event's label probabilities, shape (events, K).
         fingerprint: What `resume=` knows the program, its options and its events by.
         divergences: How many of a sampler's transitions diverged after warm-up, if it has any.
+        problem: If it has not converged, why not and what to do.
+        horizon: The lag in model time past which nothing counts as triggering; see `with_horizon`.
+        triggering: For each excitation, the part of its mean kernel that does, shape (K, cells).
+        scoring: On a coarse clock, each term's multipliers for the rate given earlier ticks alone.
     """
 
     model: str
@@ -49,6 +55,10 @@ class Posterior:
     labels: np.ndarray | None = None
     fingerprint: Any = None
     divergences: int | None = None
+    problem: str | None = None
+    horizon: float | None = None
+    triggering: tuple[np.ndarray | None, ...] = ()
+    scoring: tuple[np.ndarray, ...] = ()
 
     @cached_property
     def posterior(self) -> xr.Dataset:
@@ -73,6 +83,31 @@ class Posterior:
         """How many draws `rates` holds."""
         return len(self.rates.factors[0].scale)
 
+    @cached_property
+    def average_rate(self) -> Rate:
+        """One rate that stands for the posterior mean."""
+        return self.mean_rate or average_rate(self.rates)
+
+    @property
+    def lasting_name(self) -> str:
+        """What results call the lasting part of all kernels: "lasting", unless a term is."""
+        name = "lasting"
+        while any(spec.name == name for spec in self.rates.specs):
+            name += "_"
+        return name
+
+    def ordered(self, events: Any) -> TickOrder:
+        """`as_edges`, and on a coarse clock in the order that a fit gives each tick's events."""
+        return order_within(self.as_edges(events), self.rates.tick)
+
+    @property
+    def ordered_labels(self) -> Any:
+        """The label probabilities of the `ordered` training events; None if there are no labels."""
+        order = self.ordered(self.events)
+        if self.labels is None:
+            return Prediction([self.average_rate], order.events).labels
+        return self.labels[order.rows]
+
     def as_edges(self, events: Any) -> EdgeEvents:
         """Events on the fit's timeline, with its nodes first and any new ones after them."""
         if not isinstance(events, type(self.events)):
@@ -81,11 +116,11 @@ class Posterior:
         return events.aligned_to(self.events)  # type: ignore[arg-type, return-value]
 
     def prediction(self, events: Any) -> Prediction:
-        """The posterior-mean rate on some events."""
+        """The posterior-mean rate on some events, given those with earlier timestamps."""
         members = (
             [self.mean_rate] if self.mean_rate else map(self.rates.draw, range(self.num_rates))
         )
-        return Prediction(list(members), self.as_edges(events))
+        return Prediction([own.reweighted(self.scoring) for own in members], self.as_edges(events))
 
     def log_likelihood(self, events: Any) -> float:
         """Σ log λ − ∫λ over the window of `events` and all pairs at risk, for λ of `intensity`."""

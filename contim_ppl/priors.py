@@ -16,11 +16,12 @@ from contim_ppl.curves import SigmoidCurve, sample_curve, sample_kernel
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.kernels import Kernel, Periodic
-from contim_ppl.periods import strongest_period
+from contim_ppl.periods import rhythm_cells, usual_periods
 from contim_ppl.process import Labels
 from contim_ppl.risk import RiskSet
 
 _LOW_MEAN = -2.0  # of a process: σ is nearly exponential there, so peaks can be sharp
+_OWN_TICK_LEAD = 2.5
 _LOW_LEVEL = float(sigmoid(_LOW_MEAN))
 
 
@@ -40,8 +41,7 @@ def stream_rate(streams: EventStreams) -> float:
             f"This model takes EventStreams, not {type(streams).__name__}. "
             "For a network, EventStreams.from_edges makes each node's sending a stream."
         )
-    duration = float(np.sum(streams.t_end - streams.t_start))
-    return max(len(streams), 1) / (streams.num_streams * (duration or 1.0))
+    return max(len(streams), 1) / (streams.num_streams * (streams.duration or 1.0))
 
 
 @lru_cache(maxsize=2)
@@ -58,11 +58,11 @@ def component_plate(components: int, name: str = "component") -> numpyro.plate:
     return numpyro.plate(name, int(components), dim=-1)
 
 
-def lag_clock(events: EdgeEvents, lag: str) -> clocks.Clock:
+def lag_clock(events: EdgeEvents, lag: str, max_lag: Any = None) -> clocks.Clock:
     """`clocks.log_lag` for "log" and `clocks.linear_lag` for "linear"."""
     if lag not in ("log", "linear"):
         raise ValueError(f'lag={lag!r} must be "log" or "linear".')
-    return clocks.log_lag(events) if lag == "log" else clocks.linear_lag(events)
+    return (clocks.log_lag if lag == "log" else clocks.linear_lag)(events, max_lag=max_lag)
 
 
 def sample_lag_curve(name: str, clock: clocks.Clock, kernel: Kernel | None = None) -> SigmoidCurve:
@@ -71,8 +71,10 @@ def sample_lag_curve(name: str, clock: clocks.Clock, kernel: Kernel | None = Non
     The prior mean is low, and falls further over the longest lags. Few events are old enough to
     speak for those, and a curve that went back to ½ there would foretell a flood of late replies.
     """
-    tail = np.log1p(20 * clock.centres / clock.span)
-    return sample_curve(name, clock, kernel, mean=_LOW_MEAN - tail)
+    mean = _LOW_MEAN - np.log1p(20 * clock.centres / clock.span)
+    if clock.tick:  # the first cell stands for all the short lags that a fine clock would resolve
+        mean[0] += _OWN_TICK_LEAD
+    return sample_curve(name, clock, kernel, mean=mean)
 
 
 def offspring_prior(offspring: float, shape: float = 1.0) -> dist.Gamma:
@@ -111,15 +113,12 @@ def sample_rhythm(
             far as the window is long enough and the timestamps are fine enough. If the unit of
             time is unknown, a clear peak of the periodogram stands for the day.
     """
-    day, span = events.timeline.day, events.t_end - events.t_start
-    periods = [] if period is None else [period]
+    periods, day = [] if period is None else [period], events.timeline.day
     if isinstance(period, str) and period == "auto":
-        day = day or strongest_period(events)
-        choices = [day, 7 * day] if day else []
-        periods = [p for p in choices if 3 * events.resolution <= p <= span / 1.5]
+        periods, day = usual_periods(events)
     if not periods:
         return None, 1.0
-    cells = 168 if day and events.timeline.duration(periods[-1]) > day else 24
+    cells = rhythm_cells(events.timeline.duration(periods[-1]), day)
     clock = clocks.periodic(events, periods[-1], cells)
     kernel = sample_kernel(name, Periodic, amplitude=0.7, harmonics=20)
     if len(periods) == 2:

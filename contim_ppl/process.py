@@ -22,6 +22,7 @@ from contim_ppl.relations import Edges
 from contim_ppl.risk import RiskSet
 from contim_ppl.simulation import MAX_EVENTS, Simulator, with_window
 from contim_ppl.terms import Term, TermSpec
+from contim_ppl.tick_order import order_within
 
 
 class Labels(NamedTuple):
@@ -101,6 +102,11 @@ class EdgeProcess(dist.Distribution):
             log_sum = window.event_pass.log_sum(rate.factors)
         else:
             labels = jax.nn.one_hot(self.labels.values, len(rate.label_probs))
+            if len(labels) != len(events.t):
+                raise ValueError(
+                    "The labels are those of other events. Build the process from these."
+                )
+            labels = labels[window.rows]
             log_sum = _labelled_log_sum(window, rate, labels)
             weights[rate.labelled_reply] = labels
         if rate.rhythm is not None:
@@ -194,6 +200,7 @@ class Window:
     """What `log_prob` works out from the events alone."""
 
     def __init__(self, events: EdgeEvents, rate: Rate) -> None:
+        events, self.rows = order_within(events, rate.tick)
         self.risk = RiskSet(events)
         self.points = Edges.of(events).at(self.risk.scored)
         self.event_pass = EventPass(rate.unlabelled(rate.specs), self.risk, self.points)
@@ -214,8 +221,6 @@ def window_of(events: EdgeEvents, specs: tuple[TermSpec, ...], rhythm: Clock | N
 
 def _labelled_log_sum(window: Window, rate: Rate, labels: Array) -> Array:
     """Σ log(rate of the event with its label / the probability that the site gave that label)."""
-    if len(labels) != len(window.risk.events.t):
-        raise ValueError("The labels are those of other events. Build the process from these.")
     reply = rate.labelled_reply
     assert reply is not None
     kernels = heights(rate.specs[reply], rate.factors[reply])

@@ -12,6 +12,8 @@ from contim_ppl.arrays import Array
 from contim_ppl.clocks import RECENT_SHARE, Clock
 from contim_ppl.terms import Factors, Slots, TermSpec
 
+_AT_ONCE = 1e-4  # of a tick
+
 
 @register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +43,37 @@ class Rate:
     def reach(self) -> float:
         """The longest lag at which an event excites."""
         return max((s.clock.span for s in self.specs if s.relation and s.clock), default=0.0)
+
+    @property
+    def tick(self) -> float:
+        """The step of coarse timestamps, if events within one excite each other; and else 0."""
+        return max((spec.clock.tick for spec in self.specs if spec.clock), default=0.0)
+
+    def reweighted(self, multipliers: Sequence[np.ndarray]) -> "Rate":
+        """The rate with each excitation's cells, and each background, multiplied; if any are."""
+        factors = list(self.factors)
+        for term, by in enumerate(multipliers):
+            slot = "curve" if self.specs[term].relation else "scale"
+            factors[term] = factors[term]._replace(**{slot: getattr(factors[term], slot) * by})
+        return dataclasses.replace(self, factors=tuple(factors))
+
+    def recut(self, term: int, cuts: Sequence[float], curve: np.ndarray) -> "Rate":
+        """The rate with a kernel on other cells. `curve` keeps the units of the present one."""
+        specs, factors, clock = list(self.specs), list(self.factors), self.specs[term].clock
+        assert clock is not None
+        other = dataclasses.replace(clock, cuts=tuple(cuts))
+        specs[term] = dataclasses.replace(specs[term], clock=other)
+        factors[term] = factors[term]._replace(curve=curve * (other.size / clock.size))
+        return dataclasses.replace(self, specs=tuple(specs), factors=tuple(factors))
+
+    def keeping_ticks(self) -> "Rate":
+        """The rate to simulate from: offspring of one tick come at once, and so stay in it."""
+        rate = self
+        for term, (spec, own) in enumerate(zip(self.specs, self.factors, strict=True)):
+            if (clock := spec.clock) and clock.tick:
+                cuts = 0.0, _AT_ONCE * clock.tick, *clock.cuts[1:]
+                rate = rate.recut(term, cuts, np.insert(own.curve, 1, 0.0, axis=-1))
+        return rate
 
     def draw(self, index: Any) -> "Rate":
         """One draw, or some draws, out of many."""

@@ -66,7 +66,7 @@ def to_fit(
         )
     if problem:
         warnings.warn(problem, ConvergenceWarning, stacklevel=2)
-    return dataclasses.replace(fit, converged=not problem)
+    return dataclasses.replace(fit, converged=not problem, problem=problem)
 
 
 def _from_mcmc(mcmc: MCMC) -> tuple[Fit, str | None]:
@@ -165,6 +165,7 @@ def _from_samples(engine: Engine, method: str, samples: dict[str, Any], **detail
     labels = None
     if plan.labels:
         kinds = range(len(engine.wiring.label_prior))
-        labels = [np.column_stack([(z == k).mean(0) for k in kinds]) for z in samples[plan.labels]]
+        drawn = samples[plan.labels][..., engine.order.rows]
+        labels = [np.column_stack([(z == k).mean(0) for k in kinds]) for z in drawn]
     chains = samples[next(iter(plan.shapes))].shape[:2]
     return build_fit(engine, method, draws, chains, labels=labels, converged=True, **details)

@@ -28,7 +28,8 @@ def mixing_problem(fit: Fit, sites: list[str]) -> str | None:
     """
     by_component = {name for family in fit.families for name in family.axes}
     variables = {name: fit.sites[name] for name in sites if name not in by_component}
-    variables |= {str(n): v for n, v in fit.derived.items() if not str(n).endswith("_by_component")}
+    parts = "_by_component", "_triggering"  # their sums and wholes are judged
+    variables |= {str(n): v for n, v in fit.derived.items() if not str(n).endswith(parts)}
     if fit.derived.sizes["draw"] < 4:
         return "There are too few draws to judge the chains. Raise num_samples."
     r_hats, sizes = {}, {}

@@ -18,8 +18,10 @@ from contim_ppl.inference.sigmoid_gp import CurveBlock
 from contim_ppl.inference.state import State, Wiring
 from contim_ppl.inference.weights import GammaBlock
 from contim_ppl.likelihood.exposure import Exposures
+from contim_ppl.rate import Rate
 from contim_ppl.risk import RiskSet
 from contim_ppl.terms import Factors
+from contim_ppl.tick_order import order_within
 
 _HYPER_PERIOD = 3  # sweeps between updates of the hyperparameters under `vi`
 # An update of the rhythm costs a few passes. Under `vi` it has all but settled after the first few.
@@ -33,7 +35,9 @@ class Engine:
 
     def __init__(self, wiring: Wiring, events: EdgeEvents | None = None) -> None:
         self.wiring, self.plan, plan = wiring, wiring.plan, wiring.plan
-        self.events = plan.program.outline.process.events if events is None else events
+        events = plan.program.outline.process.events if events is None else events
+        self.order = order_within(events, Rate(wiring.specs, ()).tick)
+        self.events = self.order.events
         self.risk = risk = RiskSet(self.events)
         self.exposures = Exposures(wiring.specs, risk, wiring.rhythm_clock)
         self.plain_exposures = self.exposures.under(None)

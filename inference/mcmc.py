@@ -250,7 +250,10 @@ class _Chains:
         divergences = chain.state.divergences
         chain.step()
         for name in plan.shapes:
-            value = chain.state.labels.argmax(1) if name == plan.labels else chain.state.value[name]
+            if name == plan.labels:
+                value = self.engine.order.as_recorded(chain.state.labels.argmax(1))
+            else:
+                value = chain.state.value[name]
             if name in plan.bindings or name == plan.label_probs:
                 value = np.maximum(value, np.finfo(z[name].dtype).tiny)
             z[name] = np.asarray(value, z[name].dtype)

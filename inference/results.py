@@ -1,5 +1,6 @@
 """Turns draws of the sites into a `Fit`: aligned, labelled, and with derived variables."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from contim_ppl.inference.guard import check_rate
 from contim_ppl.inference.plan import Plan
 from contim_ppl.rate import Rate
 from contim_ppl.stream_fit import StreamFit
+from contim_ppl.tick_scoring import scoring_multipliers
+from contim_ppl.triggering import split_kernels
 
 MOST_RATES = 256
 
@@ -79,19 +82,20 @@ def build_fit(
     rates = rate_of(wiring, draws, size) if families and reorder else rates
     for index in last:
         check_rate(engine.plan, rates.draw(index), draw(index), "At the final draws")
-    return (StreamFit if isinstance(events, EventStreams) else Fit)(
+    fit = (StreamFit if isinstance(events, EventStreams) else Fit)(
         model=engine.plan.program.name,
         method=method,
         events=events,
         sites=_sites(engine, draws, chains),
-        derived=derived_variables(rates, cells, engine.plain_exposures, engine.risk, chains),
+        derived=derived_variables(rates, cells, engine.exposures, chains),
         rates=rates.draw(slice(None, None, -(-size // MOST_RATES))).continued(),
         mean_rate=mean_rate and mean_rate.continued(),
         families=families,
-        labels=np.mean(labels, axis=0) if labels else None,
+        labels=engine.order.as_recorded(np.mean(labels, axis=0)) if labels else None,
         fingerprint=fingerprint(engine.plan, list(map(draw, last))) if method == "gibbs" else None,
         **details,
     )
+    return split_kernels(dataclasses.replace(fit, scoring=scoring_multipliers(fit)))
 
 
 def variable_name(site: str) -> str:

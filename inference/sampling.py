@@ -98,7 +98,7 @@ def gibbs(
     ]
     if problem := " ".join(filter(None, problems)):
         warnings.warn(problem, ConvergenceWarning, stacklevel=2)
-    return dataclasses.replace(fit, converged=not problem)
+    return dataclasses.replace(fit, converged=not problem, problem=problem)
 
 
 class _Record:
@@ -187,7 +187,7 @@ def _joined(old: Fit, new: Fit, room: int) -> Fit:
         )
         for fit, own in zip((old, new), share, strict=True)
     ]
-    return dataclasses.replace(
+    joined = dataclasses.replace(
         new,
         sites=join(old.sites, new.sites),
         derived=join(old.derived, new.derived),
@@ -195,3 +195,4 @@ def _joined(old: Fit, new: Fit, room: int) -> Fit:
         divergences=None if new.divergences is None else new.divergences + (old.divergences or 0),
         labels=None if new.labels is None else share[0] * old.labels + share[1] * new.labels,
     )
+    return joined.with_horizon(old.horizon)

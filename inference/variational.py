@@ -85,5 +85,6 @@ def vi(
             labels=None if state.labels is None else [state.labels],
             mean_rate=state.rate(),
             converged=not problem,
+            problem=problem,
             elbo=elbo,
         )

@@ -43,7 +43,7 @@ class Oracle:
     def contacts(self, node, t, size):
         listed = []
         for a, b, when in self.rows:
-            if when < t:
+            if when + self.rate.tick / 2 < t:
                 listed += [b, a] if node is None else [b] if a == node else [a] if b == node else []
         return listed[-size:]
 

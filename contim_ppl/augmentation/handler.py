@@ -76,7 +76,7 @@ class _Augmentation:
         }
         self.rate = _with_curves(rate, {n: jnp.ones_like(f) for n, f in self.latents.items()})
         self.labels: Array = process.labels and jax.nn.one_hot(
-            process.labels.values, len(rate.label_probs)
+            jnp.asarray(process.labels.values)[self.window.rows], len(rate.label_probs)
         )
 
     def sample_latents(self) -> Array:

@@ -195,7 +195,8 @@ class Futures:
     def _simulate(self, rate: Rate, levels: np.ndarray) -> tuple[Cascades, np.ndarray]:
         """The futures of one rate, and which events are in cascades that were cut short."""
         size = len(levels)
-        simulator = Simulator(rate, self._risk, self._rng, 4 * size * self.max_events)
+        cap = 4 * size * self.max_events
+        simulator = Simulator(rate.keeping_ticks(), self._risk, self._rng, cap)
         has_rules = any(spec.partners for spec in rate.specs)
         brood, draw = self._roots(rate, levels)
         parent, root = np.full(len(draw), -1), np.arange(len(draw))

@@ -9,9 +9,9 @@ import pandas as pd
 from contim_ppl.arguments import check_counts
 from contim_ppl.data.labels import label_index
 from contim_ppl.forecasting.cascades import Futures
-from contim_ppl.forecasting.horizon import Horizon
 from contim_ppl.forecasting.outlook import Outlook
 from contim_ppl.forecasting.pairs import PairForecast, pair_forecast
+from contim_ppl.forecasting.window import ForecastWindow
 from contim_ppl.relations import Edges
 from contim_ppl.risk import RiskSet
 
@@ -31,10 +31,10 @@ class CountForecast:
         max_events: The cap on a draw.
     """
 
-    def __init__(self, horizon: Horizon, outlook: Outlook, futures: Futures) -> None:
-        self._horizon, self._outlook, self._futures = horizon, outlook, futures
-        decode = horizon.events.timeline.decode
-        self.start, self.end = decode(horizon.t_start), decode(horizon.events.t_end)
+    def __init__(self, window: ForecastWindow, outlook: Outlook, futures: Futures) -> None:
+        self._window, self._outlook, self._futures = window, outlook, futures
+        decode = window.events.timeline.decode
+        self.start, self.end = decode(window.t_start), decode(window.events.t_end)
         self.times, self.cumulative = decode(futures.times), futures.cumulative
         self.total = futures.cumulative[:, -1].copy()
         self.exploded, self.max_events = futures.stopped, futures.max_events
@@ -64,13 +64,13 @@ class CountForecast:
         """
         from contim_ppl.forecasting.fan import plot_fan
 
-        horizon = self._horizon
-        seen = None if observed is None else horizon.observed(self._outlook.fit, observed)
-        return plot_fan(self._futures.times, self.cumulative, horizon.events.timeline, seen, ax)
+        window = self._window
+        seen = None if observed is None else window.observed(self._outlook.fit, observed)
+        return plot_fan(self._futures.times, self.cumulative, window.events.timeline, seen, ax)
 
     @cached_property
     def _pairs(self) -> PairForecast:
-        return pair_forecast(self._outlook, self._futures, self._horizon.reported())
+        return pair_forecast(self._outlook, self._futures, self._window.reported())
 
 
 class Forecast(CountForecast):
@@ -86,7 +86,7 @@ class Forecast(CountForecast):
 
     def nodes(self) -> pd.DataFrame:
         """Each node's expected counts: columns sent and received, or events if undirected."""
-        events, (sent, received) = self._horizon.events, self._pairs.expected.margins()
+        events, (sent, received) = self._window.events, self._pairs.expected.margins()
         columns = {"sent": sent, "received": received} if events.directed else {"events": sent}
         return pd.DataFrame(columns, index=pd.Index(events.nodes, name="node"))
 
@@ -102,7 +102,7 @@ class Forecast(CountForecast):
         check_counts(n=n)
         if np.ndim(sender):
             raise ValueError("sender= takes one node. Call top once for each.")
-        events = self._horizon.events
+        events = self._window.events
 
         def allowed(i: np.ndarray, j: np.ndarray) -> np.ndarray:
             is_allowed = self._can_meet(i, j) & (events.directed | (sender is not None) | (i < j))
@@ -115,7 +115,7 @@ class Forecast(CountForecast):
             hazard = self._values("hazard", i, j) * allowed(i, j)
             best = np.argsort(-hazard, kind="stable")[: min(n, np.count_nonzero(hazard))]
             i, j = i[best], j[best]
-        nodes = self._horizon.everyone.nodes
+        nodes = self._window.everyone.nodes
         return pd.DataFrame(
             {
                 "sender": nodes[i],
@@ -126,7 +126,7 @@ class Forecast(CountForecast):
         )
 
     def _indices(self, sender: Any, receiver: Any) -> tuple[np.ndarray, ...]:
-        i, j = map(self._horizon.everyone.node_index, (sender, receiver))
+        i, j = map(self._window.everyone.node_index, (sender, receiver))
         try:
             return tuple(np.broadcast_arrays(i, j))
         except ValueError:
@@ -137,7 +137,7 @@ class Forecast(CountForecast):
 
     def _values(self, table: str, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         shape, i, j = i.shape, i.ravel(), j.ravel()
-        values, is_known = np.empty(len(i)), np.maximum(i, j) < self._horizon.events.num_nodes
+        values, is_known = np.empty(len(i)), np.maximum(i, j) < self._window.events.num_nodes
         values[is_known] = getattr(self._pairs, table).at(i[is_known], j[is_known])
         if not is_known.all():
             values[~is_known] = getattr(self._all_pairs, table).at(i[~is_known], j[~is_known])
@@ -147,17 +147,17 @@ class Forecast(CountForecast):
         return self._everyone.can_meet(i, j)
 
     def _has_met(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        key = i.astype(np.int64) * self._horizon.everyone.num_nodes + j
+        key = i.astype(np.int64) * self._window.everyone.num_nodes + j
         return self._seen[np.searchsorted(self._seen, key)] == key
 
     @cached_property
     def _everyone(self) -> RiskSet:
-        return self._horizon.reported(everyone=True)
+        return self._window.reported(everyone=True)
 
     @cached_property
     def _seen(self) -> np.ndarray:
         """The sorted keys of the history's pairs, and then one above all keys."""
-        events = self._horizon.everyone
+        events = self._window.everyone
         history = Edges.of(events).as_triggers(events.directed)
         keys = np.unique(history.key(("sender", "receiver"), events.num_nodes))
         return np.append(keys, events.num_nodes**2)
@@ -192,8 +192,8 @@ class StreamForecast(CountForecast):
 
     @property
     def _labels(self) -> np.ndarray:
-        assert self._horizon.streams is not None
-        return self._horizon.streams.streams
+        assert self._window.streams is not None
+        return self._window.streams.streams
 
     def _index(self, stream: Any) -> np.ndarray:
         return label_index(self._labels, stream, "stream")

@@ -1,13 +1,10 @@
 """The methods of a fit that forecast."""
 
-from functools import cached_property
 from typing import Any
 
 from contim_ppl.forecasting import runs
-from contim_ppl.forecasting.horizon import Horizon
-from contim_ppl.forecasting.outlook import average_rate
+from contim_ppl.forecasting.window import ForecastWindow
 from contim_ppl.posterior import Posterior
-from contim_ppl.rate import Rate
 
 
 class Forecasts(Posterior):
@@ -42,9 +39,9 @@ class Forecasts(Posterior):
         Returns:
             A `Forecast`, or for streams a `StreamForecast`.
         """
-        horizon = Horizon.of(self, events, start, end, realization)
+        window = ForecastWindow.of(self, events, start, end, realization)
         options = num_samples, seed, max_events, point_estimate
-        return runs.forecast(self, self._average_rate, horizon, *options)
+        return runs.forecast(self, window, *options)
 
     def simulate(
         self,
@@ -79,13 +76,9 @@ class Forecasts(Posterior):
         """
         events = self.events if events is None else events
         if start is None and end is None and realization is None:
-            horizon = Horizon.replicating(self, events)
+            window = ForecastWindow.replicating(self, events)
         elif start is None or end is None:
             raise ValueError("Give start and end to continue the events, or neither to replicate.")
         else:
-            horizon = Horizon.of(self, events, start, end, realization)
-        return runs.simulate(self, self._average_rate, horizon, num_samples, seed, max_events)
-
-    @cached_property
-    def _average_rate(self) -> Rate:
-        return average_rate(self)
+            window = ForecastWindow.of(self, events, start, end, realization)
+        return runs.simulate(self, window, num_samples, seed, max_events)

@@ -4,13 +4,12 @@ import dataclasses
 from collections.abc import Iterable
 from functools import cached_property
 
-import jax
 import numpy as np
 
-from contim_ppl.arrays import product
 from contim_ppl.compensator import Compensator
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.forecasting.level import Blocks, Level
+from contim_ppl.forecasting.window import ForecastWindow
 from contim_ppl.likelihood.exposure import Exposures, TermExposure
 from contim_ppl.point_rates import PointRates
 from contim_ppl.posterior import Posterior
@@ -19,7 +18,7 @@ from contim_ppl.rate import Rate
 from contim_ppl.relations import Edges
 from contim_ppl.risk import RiskSet
 from contim_ppl.simulation import Brood
-from contim_ppl.terms import Factors, Slots
+from contim_ppl.terms import Factors
 
 _LATEST_EVENTS = 16_384  # what the level is read from; a fixed number is compiled once
 _FEWEST_EVENTS = 12
@@ -36,16 +35,17 @@ class Outlook:
 
     Args:
         fit: The posterior.
-        average: Its mean rate; see `average_rate`.
-        risk: The window to simulate, whose history is all that is read.
-        t_start: Where the part of that window begins that the level is wanted for.
+        window: What to simulate. Its history is all that is read.
 
     Attributes:
         mean: The mean rate, at a level of one.
     """
 
-    def __init__(self, fit: Posterior, average: Rate, risk: RiskSet, t_start: float) -> None:
-        self.fit, self.risk, self._t_start, events = fit, risk, t_start, risk.events
+    def __init__(self, fit: Posterior, window: ForecastWindow) -> None:
+        risk, t_start, events = window.simulated, window.t_start, window.events
+        self.fit, self.risk, self._t_start = fit, risk, t_start
+        self._earlier = 0.0 if window.recorded is None else fit.rates.tick / 2
+        average = self._in_step(fit.average_rate)
         self._prediction = Prediction([average], events)
         can_filter = len(risk.history) >= _FEWEST_EVENTS and events.t[0] < events.t_start
         self._drifting = [
@@ -65,7 +65,7 @@ class Outlook:
 
     def draw(self, index: int) -> Rate:
         """One posterior draw. Its drifting total is the mean's, as `levels` holds that doubt."""
-        rate = self._flattened(with_new_nodes(self.fit.rates.draw(index), self.risk))
+        rate = self._flattened(with_new_nodes(self._in_step(self.fit.rates.draw(index)), self.risk))
         if not self._drifting:
             return rate
         ratio = self._drifting_total(self.mean) / max(self._drifting_total(rate), _TINY)
@@ -100,11 +100,7 @@ class Outlook:
     def count_at_training_pace(self) -> float:
         """How many events the window would hold at the training events' mean rate."""
         train = self.fit.events
-        duration = (
-            RiskSet(train).duration
-            if isinstance(train, EdgeEvents)
-            else float(np.sum(train.t_end - train.t_start))
-        )
+        duration = RiskSet(train).duration if isinstance(train, EdgeEvents) else train.duration
         return len(train) * self.risk.duration / duration
 
     @cached_property
@@ -122,6 +118,13 @@ class Outlook:
             return np.zeros(len(rows), np.int64)
         below = np.cumsum(self.label_probs[rows], axis=1)[:, :-1]
         return (below < rng.random((len(rows), 1))).sum(axis=1)
+
+    def _in_step(self, rate: Rate) -> Rate:
+        """The rate with its rhythm moved as the history was, on a coarse clock."""
+        if not self._earlier or (clock := rate.rhythm_clock) is None:
+            return rate
+        moved = dataclasses.replace(clock, cuts=tuple((clock.edges - self._earlier).tolist()))
+        return dataclasses.replace(rate, rhythm_clock=moved)
 
     def _flattened(self, rate: Rate) -> Rate:
         """The rate with the drifting curves at their last value throughout."""
@@ -180,40 +183,3 @@ def scaled(rate: Rate, terms: Iterable[int], by: float) -> Rate:
     for term in terms:
         factors[term] = factors[term]._replace(scale=factors[term].scale * by)
     return dataclasses.replace(rate, factors=tuple(factors))
-
-
-def average_rate(fit: Posterior) -> Rate:
-    """One rate that stands for the posterior mean.
-
-    Draws trade a scale against weights and curves, so their plain means would not do. Here each
-    factor's shape is averaged with the component's size as weight, which keeps all its margins.
-    """
-    if fit.mean_rate:
-        return fit.mean_rate
-    draws = fit.rates
-    level = None if draws.rhythm is None else draws.rhythm.mean(axis=1, keepdims=True)
-    rest = dataclasses.replace(
-        draws, factors=(), rhythm=None if level is None else draws.rhythm / level
-    )
-    return dataclasses.replace(
-        jax.tree.map(lambda array: array.mean(axis=0), rest),
-        factors=tuple(_average_factors(factors, level) for factors in draws.factors),
-    )
-
-
-def _average_factors(draws: Factors, level: np.ndarray | None) -> Factors:
-    indices = {"sender": "nk", "receiver": "nk", "pair": "ghk", "curve": "kc"}
-    tables = {slot: getattr(draws, slot) for slot in indices if getattr(draws, slot) is not None}
-    means = {
-        slot: np.einsum(f"d{indices[slot]}->dk", table, dtype=float) * draws.scale.size / table.size
-        for slot, table in tables.items()
-    }
-    size = np.maximum(product(draws.scale, level, *means.values()), _TINY)
-    weight = size / size.sum(axis=0)
-    shapes = {
-        slot: np.einsum(
-            f"d{indices[slot]},dk->{indices[slot]}", table, weight / np.maximum(means[slot], _TINY)
-        )
-        for slot, table in tables.items()
-    }
-    return Slots(size.mean(axis=0), *map(shapes.get, indices))

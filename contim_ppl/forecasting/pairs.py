@@ -56,7 +56,7 @@ def _integrate(
     outlook: Outlook, futures: Futures, risk: RiskSet, reached: "_Reached"
 ) -> tuple[PairTable, np.ndarray, np.ndarray]:
     """All that arrives at each pair but its echo; and the reached pairs' echo and surplus."""
-    rate = with_new_nodes(outlook.at_level(outlook.mean, futures.level), risk)
+    rate = with_new_nodes(outlook.at_level(outlook.mean, futures.level), risk).keeping_ticks()
     events, sample, size = risk.events, futures.sample, risk.events.num_nodes
     simulated = sample.brood.edges.as_triggers(events.directed)
     labels = (

@@ -1,17 +1,16 @@
-"""Puts a forecast, or exact simulations, together from a fit and a horizon."""
+"""Puts a forecast, or exact simulations, together from a fit and a window."""
 
 import warnings
 from typing import Any
 
 import numpy as np
 
-from contim_ppl.arguments import check_counts
+from contim_ppl.arguments import check_counts, check_simulations
 from contim_ppl.forecasting.cascades import Futures
 from contim_ppl.forecasting.forecast import Forecast, StreamForecast
-from contim_ppl.forecasting.horizon import Horizon
 from contim_ppl.forecasting.outlook import Outlook
+from contim_ppl.forecasting.window import ForecastWindow
 from contim_ppl.posterior import Posterior
-from contim_ppl.rate import Rate
 from contim_ppl.simulation import MAX_EVENTS, Simulator
 
 _MOST_CAPPED = 0.05  # of the draws; beyond it, the 90% interval's upper end is the cap
@@ -25,8 +24,7 @@ class ExplosionWarning(UserWarning):
 
 def forecast(
     fit: Posterior,
-    average: Rate,
-    horizon: Horizon,
+    window: ForecastWindow,
     num_samples: int | None,
     seed: int,
     max_events: int | None,
@@ -34,11 +32,8 @@ def forecast(
 ) -> Forecast | StreamForecast:
     """See `Fit.forecast`."""
     _check_given(num_samples=num_samples, max_events=max_events)
-    outlook, rng = (
-        Outlook(fit, average, horizon.simulated, horizon.t_start),
-        np.random.default_rng(seed),
-    )
-    futures = Futures(outlook, horizon.t_start, rng, num_samples, max_events, point_estimate)
+    outlook, rng = Outlook(fit, window), np.random.default_rng(seed)
+    futures = Futures(outlook, window.t_start, rng, num_samples, max_events, point_estimate)
     if futures.capped.mean() > _MOST_CAPPED or futures.runaway_share > _MOST_RUNAWAY:
         warnings.warn(
             f"The model explodes in this window: {futures.stopped.mean():.0%} of the draws were "
@@ -48,28 +43,28 @@ def forecast(
             ExplosionWarning,
             stacklevel=3,
         )
-    return (Forecast if horizon.streams is None else StreamForecast)(horizon, outlook, futures)
+    return (Forecast if window.streams is None else StreamForecast)(window, outlook, futures)
 
 
 def simulate(
     fit: Posterior,
-    average: Rate,
-    horizon: Horizon,
+    window: ForecastWindow,
     num_samples: int | None,
     seed: int,
     max_events: int | None,
 ) -> Any:
     """See `Fit.simulate`."""
     _check_given(num_samples=num_samples, max_events=max_events)
-    risk, rng = horizon.simulated, np.random.default_rng(seed)
-    outlook, results = Outlook(fit, average, risk, horizon.t_start), []
+    check_simulations(num_samples=num_samples or 1)
+    risk, rng = window.simulated, np.random.default_rng(seed)
+    outlook, results = Outlook(fit, window), []
     usual = _CAP_OVER_USUAL * outlook.count_at_training_pace
     cap = max_events or int(np.clip(usual, _LOWEST_CAP, MAX_EVENTS))
     for level in outlook.levels(num_samples or 1, rng):
         rate = outlook.at_level(outlook.draw(int(rng.integers(fit.num_rates))), level)
         labels = outlook.history_labels(np.arange(len(risk.history)), rng)
-        edges = Simulator(rate, risk, rng, cap).run(labels).edges
-        results.append(horizon.filled(edges, average.reach))
+        edges = Simulator(rate.keeping_ticks(), risk, rng, cap).run(labels).edges
+        results.append(window.filled(edges, fit.rates.reach))
     return results if num_samples else results[0]
 
 

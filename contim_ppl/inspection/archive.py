@@ -15,7 +15,7 @@ from contim_ppl.inspection.manifest import Decoder, Encoder
 from contim_ppl.inspection.safe_write import write_netcdf
 from contim_ppl.posterior import Posterior
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION, _CHECKSUM, _GROUP = "contim_ppl_format", "contim_ppl_checksum", "contim_ppl"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
@@ -38,15 +38,15 @@ def write(fit: Posterior, path: str | os.PathLike[str]) -> None:
     write_netcdf(tree, path)
 
 
-def read(path: str | os.PathLike[str], kinds: Sequence[type]) -> Any:
-    """Read a fit that is of one of these classes."""
+def read(path: str | os.PathLike[str], kinds: Sequence[type]) -> tuple[Any, int]:
+    """Read a fit that is of one of these classes, as it was written, and its format version."""
     path = Path(path).expanduser()
     with path.open("rb") as file:
         is_netcdf = file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE
         try:
             version, checksum = _header(file) if is_netcdf else (None, None)
-            if version == FORMAT_VERSION:
-                return _decoded(file, checksum, kinds)
+            if version is not None and 0 < version <= FORMAT_VERSION:
+                return _decoded(file, checksum, kinds), version
         except (OSError, RuntimeError, LookupError, TypeError, ValueError) as error:
             raise ValueError(
                 f"{path} is cut short or damaged ({error}). Copy it again, or save the fit again."
@@ -57,7 +57,7 @@ def read(path: str | os.PathLike[str], kinds: Sequence[type]) -> Any:
             "and for other netCDF files arviz.from_netcdf."
         )
     raise ValueError(
-        f"{path} has format version {version}, and this contim_ppl reads version "
+        f"{path} has format version {version}, and this contim_ppl reads up to version "
         f"{FORMAT_VERSION}. Upgrade contim_ppl."
     )
 

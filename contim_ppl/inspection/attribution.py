@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from contim_ppl.arrays import product
+from contim_ppl.derived import curve_name, draws_of
 from contim_ppl.inspection.causes import NO_PARENT, Causes, find_causes
-from contim_ppl.inspection.rows import Scored, component_names, curve_name, draws_of
+from contim_ppl.inspection.rows import Scored, component_names, term_names
 from contim_ppl.posterior import Posterior
 from contim_ppl.relations import REPLY
 from contim_ppl.risk import RiskSet
@@ -21,28 +22,28 @@ def event_table(fit: Posterior, scored: Scored) -> pd.DataFrame:
     shares, total = term_shares(scored, causes)
     term = shares.argmax(axis=1)
     names = [name for spec in specs for name in component_names(fit, spec)]
-    component = np.empty(len(term), int)
+    component, terms = np.full(len(term), len(names)), term_names(fit)
     for index, rates in enumerate(causes.rates):
         first = sum(spec.components for spec in specs[:index])
         component[term == index] = first + rates[term == index].argmax(axis=1)
     codes, distinct = pd.factorize(np.array(names, object))
     columns = {
         "background": background_share(scored, shares),
-        "term": pd.Categorical.from_codes(term, [spec.name for spec in specs]),
-        "component": pd.Categorical.from_codes(codes[component], distinct.tolist()),
+        "term": pd.Categorical.from_codes(term, terms),
+        "component": pd.Categorical.from_codes(np.append(codes, -1)[component], distinct.tolist()),
         **_parent_columns(scored, causes.parent),
         "parent_probability": np.minimum(causes.parent_rate / total, 1),
     }
     if scored.members[0].labelled_reply is not None:
-        labels = fit.labels if scored.given is fit.events else None
-        labels = scored.prediction.labels if labels is None else labels
+        labels = fit.ordered_labels if scored.given is fit.events else scored.prediction.labels
         columns["label"] = labels[scored.risk.scored].argmax(axis=1)
-    return scored.frame(columns | {f"p_{s.name}": p for s, p in zip(specs, shares.T, strict=True)})
+    return scored.frame(columns | {f"p_{name}": p for name, p in zip(terms, shares.T, strict=True)})
 
 
 def term_shares(scored: Scored, causes: Causes) -> tuple[np.ndarray, np.ndarray]:
-    """The probability that each term caused each event, shape (events, terms), and the total."""
-    rates = np.column_stack([own @ np.ones(own.shape[1]) for own in causes.rates])
+    """The probability of each of `term_names` for each event, and the event's rate."""
+    lasting = [causes.lasting] if any(spec.relation for spec in scored.specs) else []
+    rates = np.column_stack([own @ np.ones(own.shape[1]) for own in causes.rates] + lasting)
     total = rates @ np.ones(rates.shape[1])
     if len(impossible := np.flatnonzero(~(total > 0))):
         number = scored.numbers[scored.risk.scored[impossible[0]]]
@@ -55,7 +56,8 @@ def term_shares(scored: Scored, causes: Causes) -> tuple[np.ndarray, np.ndarray]
 
 def background_share(scored: Scored, shares: np.ndarray) -> np.ndarray:
     """The probability that each event had no trigger."""
-    return shares @ np.array([spec.relation is None for spec in scored.specs], float)
+    triggers = [term for term, spec in enumerate(scored.specs) if spec.relation]
+    return np.delete(shares, triggers, axis=1).sum(axis=1)
 
 
 def _parent_columns(scored: Scored, parent: np.ndarray) -> dict[str, Any]:
@@ -96,9 +98,10 @@ def node_table(fit: Posterior, scored: Scored) -> pd.DataFrame:
     columns["background"] = _ratio(summed(background_share(scored, shares)), own)
     is_reply = [s.relation is not None and s.relation.target == REPLY.target for s in scored.specs]
     if any(is_reply) and "received" in columns:
-        columns["reply_rate"] = _ratio(summed(shares[:, is_reply].sum(axis=1)), columns["received"])
-    for spec, share in zip(scored.specs, shares.T, strict=True):
-        columns[f"by_{spec.name}"] = summed(share)
+        replies = summed(shares[:, np.flatnonzero(is_reply)].sum(axis=1))
+        columns["reply_rate"] = _ratio(replies, columns["received"])
+    for name, share in zip(term_names(fit), shares.T, strict=True):
+        columns[f"by_{name}"] = summed(share)
     columns |= {} if scored.is_streams else _memberships(fit, scored)
     return pd.DataFrame(columns, index=scored.nodes)
 
@@ -135,7 +138,7 @@ def _memberships(fit: Posterior, scored: Scored) -> dict[str, Any]:
 
 def surprise_table(scored: Scored) -> pd.DataFrame:
     """See `Fit.surprise`."""
-    rates = sum(own.sum(axis=1) for own in find_causes(scored, with_parents=False).rates)
+    rates = find_causes(scored, with_parents=False).total
     t = scored.points.t
     total = scored.compensator.at(t, scored.members)
     overall = np.maximum(total.level, np.maximum(rates, 1e-300))

@@ -51,6 +51,15 @@ def rate_unit(timeline: Timeline) -> tuple[float, str]:
     return (timeline.day, "per day") if timeline.day >= 1 else (1.0, f"per {timeline.describe(1)}")
 
 
+def has_calendar(timeline: Timeline) -> bool:
+    """Whether times are dates, or numbers that can only be Unix times."""
+    day = timeline.day
+    if timeline.kind != "number" or day is None:
+        return timeline.is_datetime
+    is_recent = day >= 86_400 and _UNIX_DAYS[0] < timeline.origin / day < _UNIX_DAYS[1]
+    return is_recent or timeline.timezone is not None
+
+
 def time_axis(ax: Axes, t: np.ndarray, timeline: Timeline) -> Any:
     """Label the x axis for model times, and return them as they are to be plotted."""
     day = timeline.day
@@ -59,7 +68,7 @@ def time_axis(ax: Axes, t: np.ndarray, timeline: Timeline) -> Any:
     elif timeline.kind == "timedelta":
         ax.set_xlabel("time (days)")
         return timeline.decode(t) / pd.Timedelta(days=1)
-    elif day and day >= 86_400 and _UNIX_DAYS[0] < timeline.origin / day < _UNIX_DAYS[1]:
+    elif day and has_calendar(timeline):
         dates = pd.to_datetime((t + timeline.origin) / day, unit="D", utc=True)
         dates = dates.tz_convert(timeline.timezone or "UTC").tz_localize(None)
     elif day and day > 1 and np.ptp(t) > 3 * day:

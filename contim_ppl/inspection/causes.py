@@ -21,14 +21,21 @@ class Causes(NamedTuple):
     """What caused some points. Rates are before the rhythm, which multiplies all alike.
 
     Attributes:
-        rates: For each term, shape (points, K).
-        parent: The row of the earlier event that adds most to each point's rate, or `NO_PARENT`.
+        rates: For each term, shape (points, K). An excitation's are those of its triggering.
+        lasting: The rest of all excitations' rates, shape (points,).
+        parent: The row of the earlier event whose triggering adds most, or `NO_PARENT`.
         parent_rate: What it adds, through all terms together.
     """
 
     rates: list[np.ndarray]
+    lasting: np.ndarray
     parent: np.ndarray
     parent_rate: np.ndarray
+
+    @property
+    def total(self) -> np.ndarray:
+        """Each point's rate."""
+        return self.lasting + sum(own @ np.ones(own.shape[1]) for own in self.rates)
 
 
 class _Offer(NamedTuple):
@@ -43,14 +50,17 @@ def find_causes(scored: Scored, with_parents: bool = True) -> Causes:
     """The causes of the scored events, averaged over the members."""
     finder = _Finder(scored)
     with numerics():
-        rates, parents, added = zip(*finder.chunks(with_parents), strict=True)
+        rates, *columns = zip(*finder.chunks(with_parents), strict=True)
+    lasting, parent, parent_rate = map(np.concatenate, columns)
     by_term = [np.concatenate(parts) for parts in zip(*rates, strict=True)]
     if (reply := finder.labelled) is not None:
         prediction = scored.prediction
         possible = LabelledParents(scored.specs[reply], scored.events, scored.points)
         counts = possible.label_counts(prediction.labels)
-        by_term.insert(reply, possible.rates_by_label(counts, prediction.labelled_kernels))
-    return Causes(by_term, np.concatenate(parents), np.concatenate(added))
+        by_term.insert(reply, possible.rates_by_label(counts, finder.labelled_kernels))
+        rest = prediction.labelled_kernels - finder.labelled_kernels
+        lasting += possible.rates_by_label(counts, rest).sum(axis=1)
+    return Causes(by_term, lasting, parent, parent_rate)
 
 
 class _Term:
@@ -60,7 +70,9 @@ class _Term:
         self.spec, self._layout = scored.specs[index], layout
         factors = [member.factors[index] for member in scored.members]
         share = len(factors) * (1 if scored.events.directed else 2)
-        self._heights = np.stack([heights(self.spec, own) for own in factors]) / share
+        whole = np.stack([heights(self.spec, own) for own in factors]) / share
+        self._heights = whole * scored.triggering[index] if self.spec.relation else whole
+        self._lasting = whole - self._heights
         self._stacked = self._heights.reshape(-1, self._heights.shape[2])
         self._tables = [
             None if tables[0] is None else np.stack([t.reshape(-1, t.shape[-1]) for t in tables], 1)
@@ -74,8 +86,8 @@ class _Term:
 
     def evaluate(
         self, points: Edges, columns: list[np.ndarray], with_cells: bool
-    ) -> tuple[np.ndarray, Any]:
-        """Each component's rate and, if asked, what a trigger in each lag cell would add."""
+    ) -> tuple[np.ndarray, Any, Any]:
+        """Each component's rate, the lasting rate and, if asked, what a trigger adds by cell."""
         layout, size = self._layout, len(points.t)
         groups = None if layout.groups is None else columns[layout.groups]
         indices = zip(self._tables, (points.sender, points.receiver, groups), strict=True)
@@ -89,15 +101,19 @@ class _Term:
         if layout.lag_counts is None:
             cell = np.zeros(size, int) if layout.cell is None else columns[layout.cell]
             kernel = take(self._stacked.T, cell)
-        elif self._by_sender:
-            by_cell = (weight.transpose(2, 0, 1) @ self._heights.swapaxes(0, 1)).swapaxes(0, 1)
-            return (by_cell * columns[layout.lag_counts]).sum(axis=2), by_cell.reshape(size, -1)
-        else:
-            kernel = columns[layout.lag_counts].astype(float) @ self._stacked.T
-        rates = np.einsum("pmk,pmk->pk", weight, kernel.reshape(weight.shape))
-        if with_cells and layout.lag_counts is not None:
-            return rates, weight.reshape(size, -1) @ self._stacked
-        return rates, None
+            return np.einsum("pmk,pmk->pk", weight, kernel.reshape(weight.shape)), 0.0, None
+        counts = columns[layout.lag_counts].astype(float)
+        if self._by_sender:
+            by_cell, lasting = (
+                (weight.transpose(2, 0, 1) @ own.swapaxes(0, 1)).swapaxes(0, 1)
+                for own in (self._heights, self._lasting)
+            )
+            rates = (by_cell * counts).sum(axis=2)
+            return rates, np.einsum("pkc,pkc->p", lasting, counts), by_cell.reshape(size, -1)
+        rates = np.einsum("pmk,pmk->pk", weight, (counts @ self._stacked.T).reshape(weight.shape))
+        weight = weight.reshape(size, -1)
+        lasting = np.einsum("pc,pc->p", weight @ self._lasting.reshape(self._stacked.shape), counts)
+        return rates, lasting, weight @ self._stacked if with_cells else None
 
     def best_cell(self, by_cell: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
         """The column of `by_cell` that adds most, of those that hold a trigger, if any does."""
@@ -110,7 +126,9 @@ class _Term:
 class _Finder:
     def __init__(self, scored: Scored) -> None:
         self._scored, self._events, first = scored, scored.events, scored.members[0]
-        self.labelled = first.labelled_reply
+        self.labelled = reply = first.labelled_reply
+        if reply is not None:
+            self.labelled_kernels = scored.prediction.labelled_kernels * scored.triggering[reply]
         self._tables = Tables(first.unlabelled(scored.specs), scored.risk)
         indices = first.unlabelled(range(len(scored.specs)))
         layouts = zip(indices, self._tables.layout, strict=True)
@@ -132,17 +150,22 @@ class _Finder:
             rows = slice(start, start + step)
             part = points.at(rows)
             rates: list[Any] = [0.0] * len(self._terms)
-            offers, candidates = [], [parents[rows] for parents in labelled]
+            lasting, offers, candidates = (
+                np.zeros(len(part.t)),
+                [],
+                [parents[rows] for parents in labelled],
+            )
             for way, own in zip([part, part.flipped()], all_columns, strict=False):
                 columns = [column[rows] for column in own]
                 for index, term in enumerate(self._terms):
-                    rate, by_cell = term.evaluate(way, columns, with_parents)
+                    rate, slow, by_cell = term.evaluate(way, columns, with_parents)
                     rates[index] += rate
+                    lasting += slow
                     if with_parents and by_cell is not None:
                         offers.append(_Offer(term.spec, way, by_cell))
                         best = term.best_cell(by_cell, columns)
                         candidates.append(self._latest(term.spec, way, best))
-            yield Causes(rates, *self._best(part, candidates, offers))
+            yield Causes(rates, lasting, *self._best(part, candidates, offers))
 
     def _best(
         self, points: Edges, candidates: list[np.ndarray], offers: list[_Offer]
@@ -188,7 +211,7 @@ class _Finder:
         assert spec.clock is not None
         size = self._events.num_nodes
         triggers = Triggers(self._edges.key(spec.relation.trigger, size), self._edges.t)
-        highest = np.append(self._scored.prediction.labelled_kernels.max(axis=0), 0)
+        highest = np.append(self.labelled_kernels.max(axis=0), 0)
         bound = np.maximum.accumulate(highest[::-1])[::-1]
         first, stop = triggers.before(points.key(spec.relation.target, size), points.t)
         parent, most = np.full(len(first), NO_PARENT), np.zeros(len(first))
@@ -206,8 +229,8 @@ class _Finder:
         return parent
 
     def _labelled_rate(self, parent: np.ndarray, cell: np.ndarray) -> np.ndarray:
-        prediction = self._scored.prediction
-        return np.einsum("pk,pk->p", prediction.labels[parent], prediction.labelled_kernels.T[cell])
+        labels = self._scored.prediction.labels[parent]
+        return np.einsum("pk,pk->p", labels, self.labelled_kernels.T[cell])
 
     def _triggers(self, spec: TermSpec) -> tuple[np.ndarray, np.ndarray]:
         """The triggers' order by key, and each as key + i·time, for one search to find both."""

@@ -10,7 +10,7 @@ import xarray as xr
 
 from contim_ppl import alignment
 from contim_ppl.data.messages import some
-from contim_ppl.inspection.rows import curve_name
+from contim_ppl.derived import curve_name
 from contim_ppl.posterior import Posterior
 
 MOST_PANELS = 24

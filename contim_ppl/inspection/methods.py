@@ -1,8 +1,9 @@
 """The methods of a fit that explain, check, plot and save it."""
 
+import math
 import os
 from importlib import import_module
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -13,6 +14,7 @@ from contim_ppl.inspection.predictive import PredictiveCheck, predictive_check
 from contim_ppl.inspection.residuals import Residuals, residuals
 from contim_ppl.inspection.rows import DRAWS, Scored
 from contim_ppl.posterior import Posterior
+from contim_ppl.triggering import split_kernels
 
 
 class Inspection(Posterior):
@@ -30,9 +32,23 @@ class Inspection(Posterior):
         """What was fitted, whether it converged, and each term's share of events and typical lag.
 
         It prints as text and is also a dict, whose "terms" is a data frame with lags in model
-        time. The typical lag is the median of the offspring that fall inside the recording.
+        time. Shares and lags are those of triggering; the row "lasting" has the kernels' rest.
         """
         return summary.summarize(self)
+
+    def with_horizon(self, horizon: Any = None) -> Self:
+        """The same posterior, with triggering counted up to another lag. Nothing is fitted again.
+
+        It changes the branching ratio, shares, summary, attribution and plots, and no rate.
+
+        Args:
+            horizon: A length of time, such as "2 days" or a number. By default a hundredth of the
+                recorded time, or up to four hundredths if the kernels are dying away there.
+        """
+        length = None if horizon is None else self.events.timeline.duration(horizon)
+        if length is not None and not 0 < length < math.inf:
+            raise ValueError(f"horizon={horizon!r} must be a positive length of time.")
+        return split_kernels(self, length)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its training events, as one netCDF file for `cp.load` and ArviZ.
@@ -48,9 +64,10 @@ class Inspection(Posterior):
             `background`, the probability that nothing triggered it; `term` and `component`, its
             most likely cause; `parent`, the row of its most likely trigger (negative in the
             history, NA if there can be none), with that event's ends, `lag` and
-            `parent_probability`; `label` in a clustered model; and `p_<term>` for each term.
+            `parent_probability`; `label` in a clustered model; `p_<term>` for each term; and
+            `p_lasting`, for the lasting part of the kernels, which `background` includes.
         """
-        return attribution.event_table(self, Scored(self, events, num_draws))
+        return attribution.event_table(self, Scored(self, events, num_draws, explaining=True))
 
     def node_attribution(self, events: Any = None, *, num_draws: int = DRAWS) -> pd.DataFrame:
         """What each node or stream does, indexed by label. A ratio to no events is NA.
@@ -60,7 +77,7 @@ class Inspection(Posterior):
             `reply_rate`, its replies per event received; `by_<term>`, how many each term caused;
             and `membership_<k>`, the share of its background weight in each component.
         """
-        return attribution.node_table(self, Scored(self, events, num_draws))
+        return attribution.node_table(self, Scored(self, events, num_draws, explaining=True))
 
     def surprise(self, events: Any = None, *, num_draws: int = DRAWS) -> pd.DataFrame:
         """How unexpected each event was, in nats: `events.to_frame()` with further columns.
@@ -104,8 +121,8 @@ class Inspection(Posterior):
             events: Their window is simulated, from their history.
             num_draws: Simulations. With 39, a value outside all of them has the p-value 0.05.
             one_step: Let the observed events excite, in place of the simulated ones. It is a
-                milder check, but quick, and cannot explode. If the first free simulations all
-                explode, it is used instead, with a warning.
+                milder check, but quick, and cannot explode. If a free simulation explodes,
+                it is used instead, with a warning.
             seed: The same seed gives the same simulations.
             progress_bar: Whether to show one.
         """
@@ -127,7 +144,8 @@ class Inspection(Posterior):
     def plot_kernels(self, term: str | None = None, *, ax: Any = None) -> Any:
         """A typical event's offspring by lag: for each term, or for each component of one.
 
-        The lag axis is logarithmic, and the area under a curve is its number of offspring.
+        The lag axis is logarithmic, and the area under a curve is its number of offspring. The
+        curves are triggering alone; a dashed one has all that is lasting, and a line the horizon.
         """
         return _plots().plot_kernels(self, term, ax)
 
@@ -137,7 +155,7 @@ class Inspection(Posterior):
 
     def plot_background_share(self, events: Any = None, *, ax: Any = None) -> Any:
         """The share of events with no trigger, over time."""
-        return _plots().plot_background_share(self, Scored(self, events), ax)
+        return _plots().plot_background_share(self, Scored(self, events, explaining=True), ax)
 
     def plot_labels(self, *, ax: Any = None) -> Any:
         """The training events' labels over time, for a clustered model."""

@@ -10,23 +10,20 @@ from contim_ppl.clocks import Clock
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.data.timeline import Timeline
+from contim_ppl.derived import curve_name, draws_of
 from contim_ppl.inspection.attribution import background_share, node_loads, term_shares
 from contim_ppl.inspection.axes import (
     BESIDE,
     axes_for,
     band,
+    has_calendar,
     lag_axis,
     legend,
     rate_unit,
     time_axis,
 )
 from contim_ppl.inspection.causes import NO_PARENT, find_causes
-from contim_ppl.inspection.rows import (
-    Scored,
-    component_names,
-    curve_name,
-    draws_of,
-)
+from contim_ppl.inspection.rows import Scored, component_names
 from contim_ppl.inspection.summary import INTERVAL, in_words
 from contim_ppl.posterior import Posterior
 from contim_ppl.risk import RiskSet
@@ -35,6 +32,8 @@ from contim_ppl.terms import TermSpec
 _MOST_CURVES = 10
 _BINS, _FEWEST_IN_BIN = 100, 25
 _WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+_FROM_ZERO = ", counted from time 0"
+_ZERO = {"number": 0, "timedelta": np.timedelta64(0, "s")}
 
 
 def plot_background(fit: Posterior, term: str | None, ax: Axes | None) -> Axes:
@@ -46,7 +45,8 @@ def plot_background(fit: Posterior, term: str | None, ax: Axes | None) -> Axes:
         x = _when(ax, fit, events, np.array([events.t_start, events.t_end]))
         curves = np.repeat(curves[..., None], 2, axis=2)
     elif spec.clock.kind == "periodic":
-        x = _phase_axis(ax, spec.clock, events.timeline)
+        x, order = _phase_axis(ax, spec.clock, events.timeline)
+        curves = curves[..., order]
     else:
         x = _when(ax, fit, events, spec.clock.centres[: curves.shape[2]])
     sizes = curves.mean(axis=(0, 2))
@@ -59,28 +59,37 @@ def plot_background(fit: Posterior, term: str | None, ax: Axes | None) -> Axes:
 def plot_kernels(fit: Posterior, term: str | None, ax: Axes | None) -> Axes:
     """See `Fit.plot_kernels`."""
     specs, events = _terms(fit, term, excites=True), fit.as_edges(fit.events)
-    ax, kernels, title = axes_for(ax), [], "term"
+    ax, kernels, lasting, title = axes_for(ax), [], dict[Clock, Any](), "term"
     for spec in specs:
         assert spec.clock is not None
         assert spec.relation is not None
+        triggering = draws_of(fit, f"{spec.name}_triggering")
+        rest = (draws_of(fit, curve_name(spec)) - triggering).mean(axis=0)
+        lasting[spec.clock] = lasting.get(spec.clock, 0.0) + rest
         if len(specs) > 1:
-            kernels.append((spec.name, spec.clock, draws_of(fit, curve_name(spec))))
+            kernels.append((spec.name, spec.clock, triggering))
             continue
-        parts = draws_of(fit, f"{curve_name(spec)}_by_component").swapaxes(0, 1)
+        parts = draws_of(fit, f"{curve_name(spec)}_by_component")
+        parts = (parts * fit.triggering[fit.rates.specs.index(spec)]).swapaxes(0, 1)
         names = component_names(fit, spec)
         kernels += [(name, spec.clock, own) for name, own in zip(names, parts, strict=True)]
         title = "rule" if spec.partners else "source" if spec.relation.by_sender else "component"
-    curves, names, sizes = [], [], []
-    for name, clock, draws in kernels:
-        mass = draws * np.diff(clock.edges)
+
+    def per_decade(clock: Clock, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         edges = np.append(clock.edges[1] / 3, clock.edges[1:])  # a log axis has no zero
-        curves.append((np.sqrt(edges[1:] * edges[:-1]), mass / np.diff(np.log10(edges))))
-        sizes.append(mass.sum(axis=1).mean())
-        names.append(f"{name} ({sizes[-1]:.2g})")
-    # Lags longer than the events span have no data, and would show the prior alone.
-    seen = [(x, draws, x <= max(np.ptp(events.t), x[0])) for x, draws in curves]
-    curves = [(x[keep], draws[:, keep]) for x, draws, keep in seen]
-    _draw_largest(ax, curves, names, np.array(sizes), f"{title}\n(offspring)")
+        x = np.sqrt(edges[1:] * edges[:-1])
+        # Lags longer than the events span have no data, and would show the prior alone.
+        seen = x <= max(np.ptp(events.t), x[0])
+        return x[seen], (heights * np.diff(clock.edges) / np.diff(np.log10(edges)))[..., seen]
+
+    curves = [per_decade(clock, draws) for _, clock, draws in kernels]
+    sizes = np.array([(draws @ np.diff(clock.edges)).mean() for _, clock, draws in kernels])
+    names = [f"{kernel[0]} ({size:.2f})" for kernel, size in zip(kernels, sizes, strict=True)]
+    for number, item in enumerate(lasting.items()):
+        label = None if number else fit.lasting_name
+        ax.plot(*per_decade(*item), "--", color="grey", label=label)
+    ax.axvline(fit.horizon or 0, color="grey", linestyle=":", label="horizon")
+    _draw_largest(ax, curves, names, sizes, f"{title}\n(triggered offspring)")
     low, high = min(x[0] for x, _ in curves), max(x[-1] for x, _ in curves)
     lag_axis(ax, low, max(high, 2 * low), events.timeline)
     ax.set(ylabel="offspring per tenfold of lag", ylim=(0, None))
@@ -97,7 +106,8 @@ def plot_nodes(fit: Posterior, term: str | None, top: int, ax: Axes | None) -> A
     loads = node_loads(fit, index, risk)
     draws = [fit.rates.draw(number).factors[index] for number in range(fit.num_rates)]
     mean = np.asarray(sum(map(loads, draws)))[:size] * (factor / len(draws))
-    shown = np.argsort(-mean.sum(axis=1), kind="stable")[:top]
+    ends = np.concatenate([events.source[risk.scored], events.target[risk.scored]])
+    shown = np.argsort(-np.bincount(ends, minlength=size)[:size], kind="stable")[:top]
     totals = np.array([loads(draw)[shown].sum(axis=1) for draw in draws]) * factor
     x, below = np.arange(len(shown)), np.cumsum(mean[shown], axis=1) - mean[shown]
     bars = [ax.bar(x, mean[shown, k], bottom=below[:, k])[0] for k in range(spec.components)]
@@ -128,7 +138,7 @@ def plot_background_share(fit: Posterior, scored: Scored, ax: Axes | None) -> Ax
         lines += ax.plot(x, mean, marker="." if len(t) < 10 else None)
         colour = lines[-1].get_color()
         ax.fill_between(x, mean - error, mean + error, color=colour, alpha=0.2, linewidth=0)
-    ax.set(ylabel="share of background events", ylim=(0, 1.02))
+    ax.set(ylabel="share of events with no trigger", ylim=(0, 1.02))
     legend(ax, lines, list(groups))
     return ax
 
@@ -155,7 +165,8 @@ def plot_rhythm(fit: Posterior, ax: Axes | None) -> Axes:
             'numbers with a unit=, or give it a period such as period="1 day".'
         )
     ax = axes_for(ax)
-    band(ax, _phase_axis(ax, clock, fit.events.timeline), draws_of(fit, "rhythm"))
+    x, order = _phase_axis(ax, clock, fit.events.timeline)
+    band(ax, x, draws_of(fit, "rhythm")[:, order])
     ax.axhline(1, color="grey", linewidth=0.8)
     ax.set(ylabel="rate relative to its mean", ylim=(0, None))
     return ax
@@ -191,7 +202,7 @@ def _draw_largest(
 
 
 def _when(ax: Axes, fit: Posterior, events: EdgeEvents, t: np.ndarray) -> Any:
-    if isinstance(fit.events, EventStreams) and len(events.t_gaps):
+    if isinstance(fit.events, EventStreams) and fit.events.num_realizations > 1:
         ax.set_xlabel("time, with the realizations end to end")
         return t
     return time_axis(ax, t, events.timeline)
@@ -205,19 +216,22 @@ def _binned(t: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
     return [np.bincount(run, t) / sizes, sizes, *(np.bincount(run, v) / sizes for v in values)]
 
 
-def _phase_axis(ax: Axes, clock: Clock, timeline: Timeline) -> np.ndarray:
-    """Label the x axis for a periodic clock, and return its cells' places."""
-    days = clock.span / timeline.day if timeline.day else np.nan
-    phase, zone = clock.centres / clock.span, timeline.timezone
-    where = f" ({zone})" if zone else ""
+def _phase_axis(ax: Axes, clock: Clock, timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
+    """Label the x axis for a periodic clock. Returns its cells' places, and their order on it."""
+    days, is_dated = clock.span / timeline.day if timeline.day else np.nan, has_calendar(timeline)
+    # Time counted from a study's start has no weekdays or clock times, so its period starts at 0.
+    zero = 0.0 if is_dated else timeline.wall_clock(timeline.encode(_ZERO[timeline.kind]))
+    phase = (clock.centres - zero) / clock.span % 1
+    order, where = np.argsort(phase), f" ({timeline.timezone})" if timeline.timezone else ""
     if np.isclose(days, 7):
-        ax.set_xticks(range(7), _WEEKDAYS, ha="left")
+        ax.set_xticks(range(7), _WEEKDAYS if is_dated else list("0123456"), ha="left")
         ax.grid(axis="x", alpha=0.4)
-        ax.set(xlim=(0, 7), xlabel=f"day of the week{where}")
-        return 7 * phase
+        ax.set(xlim=(0, 7), xlabel=f"day of the week{where if is_dated else _FROM_ZERO}")
+        return 7 * phase[order], order
     if np.isclose(days, 1):
-        ax.set_xticks(range(0, 25, 3), [f"{hour:02}:00" for hour in range(0, 25, 3)])
-        ax.set(xlim=(0, 24), xlabel=f"time of day{where}")
-        return 24 * phase
+        hours = range(0, 25, 3)
+        ax.set_xticks(hours, [f"{hour:02}:00" if is_dated else str(hour) for hour in hours])
+        ax.set(xlim=(0, 24), xlabel=f"time of day{where}" if is_dated else f"hour{_FROM_ZERO}")
+        return 24 * phase[order], order
     ax.set(xlim=(0, 1), xlabel=f"share of the period of {in_words(clock.span, timeline)}")
-    return phase
+    return phase[order], order

@@ -31,7 +31,7 @@ def pointwise_log_likelihood(fit: Posterior, num_blocks: int) -> Any:
     at_points = PointRates(fit.rates, scored.risk, points, scored.prediction.labels)
     logs, integrals = np.empty((2, fit.num_rates, len(ends)))
     for index in range(fit.num_rates):
-        draw = with_new_nodes(fit.rates.draw(index), scored.risk)
+        draw = with_new_nodes(fit.rates.draw(index).reweighted(fit.scoring), scored.risk)
         rates = at_points.total(draw.factors) * draw.rhythm_at(points.t, events.timeline)
         logs[index] = np.bincount(block, np.log(np.maximum(rates, 1e-300)), len(ends))
         integrals[index] = scored.compensator.at(ends, [draw]).steps

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from contim_ppl.arguments import check_simulations
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.timeline import Timeline
 from contim_ppl.inspection.one_step import OneStep
@@ -19,7 +20,7 @@ from contim_ppl.relations import Edges, End, Triggers
 from contim_ppl.simulation import ExplosionError, Simulator, with_window
 
 _TIME_BINS, _LAG_BINS = 40, 24
-_CAP_FACTOR, _CAP_EXTRA, _TRIES = 5, 10_000, 3
+_CAP_FACTOR, _CAP_EXTRA = 5, 10_000
 _PAIR: tuple[End, End] = ("sender", "receiver")
 
 
@@ -40,7 +41,7 @@ class PredictiveCheck:
         simulated: One row for each simulation.
         histograms: By name: "counts" over time, "degrees" and "lags".
         one_step: Whether the simulations were given the observed past at every moment.
-        num_exploded: Simulations that passed five times the observed events, and are left out.
+        num_exploded: 1 if a free simulation passed five times the observed events, and else 0.
         timeline: That of the histograms' edges.
     """
 
@@ -52,7 +53,7 @@ class PredictiveCheck:
     timeline: Timeline
 
     def __repr__(self) -> str:
-        exploded = f"\n{self.num_exploded} more exploded." if self.num_exploded else ""
+        exploded = " A free one exploded." if self.num_exploded else ""
         table = self.table.to_string(float_format="{:.4g}".format)
         kind = "one-step" if self.one_step else "free"
         return f"{table}\nFrom {len(self.simulated)} {kind} simulations.{exploded}"
@@ -78,20 +79,27 @@ def predictive_check(
     fit: Posterior, scored: Scored, num_draws: int, one_step: bool, seed: int, progress_bar: bool
 ) -> PredictiveCheck:
     """See `Fit.predictive_check`."""
+    check_simulations(num_draws=num_draws)
     rng, draws, measure = own_rng(seed), spread_draws(fit, num_draws), _Measure(scored)
     observed, given_past = _Past(scored.events), OneStep(scored, rng)
     results: list[tuple[dict[str, float], dict[str, np.ndarray]]] = []
     for index in tqdm(range(num_draws), "simulating", unit=" networks", disable=not progress_bar):
-        rate = with_new_nodes(draws[index % len(draws)], scored.risk)
-        if one_step:
-            results.append(measure(given_past.draw(rate), observed))
-        elif (edges := _free_run(scored, rate, rng)) is not None:
-            results.append(measure(edges, _Past(with_window(scored.events, edges))))
-        elif not results and index + 1 == min(_TRIES, num_draws):
-            _warn("Its first simulations all did, so the check is made with one_step=True.")
-            return predictive_check(fit, scored, num_draws, True, seed, progress_bar)
-    if exploded := num_draws - len(results):
-        _warn(f"{exploded} of {num_draws} simulations did, and are left out.")
+        rate = with_new_nodes(draws[index % len(draws)], scored.risk).keeping_ticks()
+        edges = given_past.draw(rate) if one_step else _free_run(scored, rate, rng)
+        if edges is None:
+            # The simulations that happen not to explode are no sample of what the fit predicts.
+            warnings.warn(
+                f"Left to itself, the fit passed {_CAP_FACTOR} times the observed events in "
+                f"simulation {index + 1} of {num_draws}. The check is made with one_step=True.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+            check = predictive_check(fit, scored, num_draws, True, seed, progress_bar)
+            return dataclasses.replace(check, num_exploded=1)
+        edges = _stamped(edges, scored.events, rate.tick)
+        results.append(
+            measure(edges, observed if one_step else _Past(with_window(scored.events, edges)))
+        )
     statistics, counts = measure(scored.points, observed)
     histograms = {
         name: Histogram(edges, counts[name], np.array([own[name] for _, own in results]))
@@ -99,7 +107,7 @@ def predictive_check(
     }
     simulated = pd.DataFrame([own for own, _ in results])
     return PredictiveCheck(
-        pd.Series(statistics), simulated, histograms, one_step, exploded, scored.events.timeline
+        pd.Series(statistics), simulated, histograms, one_step, 0, scored.events.timeline
     )
 
 
@@ -115,9 +123,15 @@ def _free_run(scored: Scored, rate: Rate, rng: np.random.Generator) -> Edges | N
         return None
 
 
-def _warn(outcome: str) -> None:
-    message = f"Left to itself, the fit can pass {_CAP_FACTOR} times the observed events."
-    warnings.warn(f"{message} {outcome}", RuntimeWarning, stacklevel=4)
+def _stamped(edges: Edges, events: EdgeEvents, tick: float) -> Edges:
+    """Simulated events with the timestamps that a coarse clock would have given them."""
+    if not tick:
+        return edges
+    stamps = np.append(events.t, np.inf)
+    t = events.t[-1] + np.rint((edges.t - events.t[-1]) / tick) * tick
+    # Rounding must not part a simulated time from the observed ones of its tick.
+    observed = stamps[np.searchsorted(stamps, t - tick / 2)]
+    return edges._replace(t=np.where(observed < t + tick / 2, observed, t))
 
 
 class _Past:

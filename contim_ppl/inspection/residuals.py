@@ -101,14 +101,16 @@ def residuals(scored: Scored, by: str | None, seed: int) -> Residuals:
 def _untied(scored: Scored, rng: np.random.Generator) -> Edges:
     """The events; if any are tied, each moved to a random time within its timestamp's step.
 
-    It moves back, because the rate in that stretch has just the history that the event had.
+    It moves within the stretch whose rate has just the history that the event had: the step before
+    it or, for a fit that knows the clock's tick, the step around it.
     """
     points = scored.points
     if np.diff(points.t).all():
         return points
     step = scored.given.resolution if scored.is_streams else scored.events.resolution
-    t = points.t - step * rng.random(len(points.t))
-    return points._replace(t=np.maximum(t, scored.events.t_start))
+    tick = scored.members[0].tick
+    t = points.t + tick / 2 - (tick or step) * rng.random(len(points.t))
+    return points._replace(t=np.clip(t, scored.events.t_start, scored.events.t_end))
 
 
 def _by_group(scored: Scored, points: Edges, by: str, rng: np.random.Generator) -> Residuals:

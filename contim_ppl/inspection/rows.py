@@ -9,11 +9,13 @@ import pandas as pd
 from contim_ppl.arguments import check_counts
 from contim_ppl.compensator import Compensator
 from contim_ppl.data.streams import EventStreams
+from contim_ppl.derived import curve_name
 from contim_ppl.posterior import Posterior
 from contim_ppl.prediction import Prediction
 from contim_ppl.rate import Rate
 from contim_ppl.relations import Edges
 from contim_ppl.terms import TermSpec
+from contim_ppl.tick_order import order_within
 
 DRAWS = 32  # their mean is within a fifth of a posterior sd of the posterior mean
 
@@ -25,21 +27,29 @@ class Scored:
         fit: The fit.
         events: The user's events; the training events if None.
         num_draws: How many draws stand in for a posterior mean that has no closed form.
+        explaining: Whether, on a coarse clock, events are put in an order within their ticks and
+            may excite each other there. Otherwise the rate sees earlier ticks alone, as scores do.
 
     Attributes:
         given: The user's events.
         events: The same as a network on the fit's nodes and timeline.
         points: Those of them that are scored, in time order.
+        triggering: For each excitation, the part of its kernel that is triggering.
     """
 
-    def __init__(self, fit: Posterior, events: Any = None, num_draws: int = DRAWS) -> None:
+    def __init__(
+        self, fit: Posterior, events: Any = None, num_draws: int = DRAWS, explaining: bool = False
+    ) -> None:
         self.given: Any = fit.events if events is None else events
-        self.events = fit.as_edges(self.given)
+        tick, self.triggering = fit.rates.tick * explaining, fit.triggering
+        self.events, self._rows = order_within(fit.as_edges(self.given), tick)
         if not len(self.given):
             raise ValueError("The window has no events. Check start, end and the split.")
         self.is_streams = isinstance(self.given, EventStreams)
         draws = spread_draws(fit, num_draws)
         members = [fit.mean_rate] if fit.mean_rate else draws
+        if not explaining:
+            members = [member.reweighted(fit.scoring) for member in members]
         self.prediction = Prediction(members, self.events)
         self.risk, self.specs = self.prediction.risk, self.prediction.specs
         self.members = [self.prediction.member(index) for index in range(len(members))]
@@ -62,13 +72,12 @@ class Scored:
         """Each row of `events` as a row of `given`. Tied events may sort differently in the two."""
         given = self.given
         if self.is_streams or np.array_equal(given.nodes, self.events.nodes):
-            return np.arange(len(given.t))
+            return self._rows
         place = self.events.node_index(given.nodes)
         ends = np.array([place[given.source], place[given.target]])
         source, target = ends if given.directed else np.sort(ends, axis=0)
-        return np.lexsort(
-            (target, source, self.given.timeline.convert(given.t, self.events.timeline))
-        )
+        t = given.timeline.convert(given.t, self.events.timeline)
+        return np.lexsort((target, source, t))[self._rows]
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -91,15 +100,9 @@ def spread_draws(fit: Posterior, num_draws: int) -> list[Rate]:
     return [fit.rates.draw(index * fit.num_rates // size) for index in range(size)]
 
 
-def curve_name(spec: TermSpec) -> str:
-    """The derived variable that holds a term's rate curve or kernel."""
-    return f"{spec.name}_{'kernel' if spec.relation else 'rate'}"
-
-
-def draws_of(fit: Posterior, name: str) -> np.ndarray:
-    """A derived variable with all chains' draws on the first axis."""
-    values = fit.derived[name].to_numpy()
-    return values.reshape(-1, *values.shape[2:])
+def term_names(fit: Posterior) -> list[str]:
+    """The terms and, if any is an excitation, the lasting part of all of those."""
+    return fit.derived["term"].to_numpy().tolist()
 
 
 def component_names(fit: Posterior, spec: TermSpec) -> list[Any]:

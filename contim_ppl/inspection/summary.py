@@ -5,22 +5,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.messages import counted
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.data.summary import Summary
 from contim_ppl.data.timeline import Timeline
-from contim_ppl.inspection.rows import curve_name, draws_of
-from contim_ppl.likelihood.overlap import LagOverlap, Recording
+from contim_ppl.derived import draws_of
+from contim_ppl.inspection.rows import term_names
 from contim_ppl.posterior import Posterior
-from contim_ppl.risk import RiskSet
 from contim_ppl.terms import TermSpec
 
 INTERVAL = (0.05, 0.95)
-_TRIGGERS_SAMPLED = 2_000
 _NOTABLE_SHARE = 0.01
 _NOTABLE_IN_FIRST_CELL = 0.1
-_REMEDIES = {"vi": "raise max_iterations", "gibbs": "run on with gibbs(..., resume=fit)"}
+_LASTING = (
+    "Triggering is what a kernel has, within the horizon, above its slow level. The rest is\n"
+    '"{}": standing ties, drifting activity and slower influence, which cannot be told apart.'
+)
 
 
 def headline(fit: Posterior) -> str:
@@ -34,10 +34,9 @@ def headline(fit: Posterior) -> str:
 
 def summarize(fit: Posterior) -> Summary:
     """See `Fit.summary`."""
-    events = fit.as_edges(fit.events)
-    timeline, masses = events.timeline, _lag_masses(fit, events)
+    timeline, masses = fit.events.timeline, _lag_masses(fit)
     terms = _terms(fit, masses)
-    verdict = "yes" if fit.converged else f"NO: {_REMEDIES.get(fit.method, 'run for longer')}"
+    verdict = "yes" if fit.converged else f"NO. {fit.problem or ''}".strip()
     rows: list[tuple[str, Any, str]] = [
         ("model", fit.model, fit.model),
         ("method", fit.method, f"{fit.method}, {_draws(fit)}"),
@@ -48,14 +47,24 @@ def summarize(fit: Posterior) -> Summary:
         text = f"{fit.elbo[-1]:,.1f} after {counted(len(fit.elbo), 'sweep')}"
         rows.append(("ELBO", float(fit.elbo[-1]), text))
     notes = _resolution_notes(fit, terms, masses, timeline)
-    if "branching_ratio" in fit.derived:
+    if fit.horizon is not None:
         ratio = draws_of(fit, "branching_ratio")
         low, high = np.quantile(ratio, INTERVAL)
-        text = f"{ratio.mean():.3f} ({low:.3f} to {high:.3f}) events caused by a typical event"
+        text = f"{ratio.mean():.3f} ({low:.3f} to {high:.3f}) events triggered by a typical event"
         rows.append(("branching_ratio", float(ratio.mean()), text))
-        if ratio.mean() >= 1:
-            notes.append("The branching ratio is over 1, so long simulations may explode.")
-    rows.append(("terms", terms, "means and 90% intervals\n" + _terms_text(terms, timeline)))
+        text = f"{in_words(fit.horizon, timeline)}; fit.with_horizon(...) sets another"
+        rows.append(("horizon", fit.horizon, text))
+        notes.insert(0, _LASTING.format(fit.lasting_name))
+        if (whole := draws_of(fit, "whole_branching_ratio").mean()) >= 1:
+            notes.append(f"The whole kernels sum to {whole:.2f}, so long simulations may explode.")
+    rows.append(
+        (
+            "terms",
+            terms,
+            "mean shares and median lags, with 90% intervals\n"
+            + _terms_text(terms, timeline, fit.rates.tick),
+        )
+    )
     if masses and timeline.unit is None:
         notes.append('Times have no unit. State one, such as unit="s", to read lags in words.')
     return Summary(rows, notes)
@@ -85,20 +94,14 @@ def _draws(fit: Posterior) -> str:
     return f"{counted(chains, 'chain')} of {counted(draws, 'draw')}"
 
 
-def _lag_masses(fit: Posterior, events: EdgeEvents) -> dict[TermSpec, np.ndarray]:
-    """Each excitation's share of offspring by lag cell, shape (draws, cells).
-
-    Only offspring that the recording could hold count: a kernel's far tail is all prior.
-    """
-    recording, t = Recording.of(RiskSet(events), None), events.t
-    t = t[:: -(-len(t) // _TRIGGERS_SAMPLED)]
-    spans = np.column_stack([t, np.full((len(t), 2), [-np.inf, np.inf])])
+def _lag_masses(fit: Posterior) -> dict[TermSpec, np.ndarray]:
+    """Each excitation's shares of its triggering by lag cell, in the draws that have some."""
     masses = {}
     for spec in fit.rates.specs:
         if spec.relation and spec.clock:
-            time = LagOverlap(recording, spec.clock, np.zeros(len(t), int), spans, 1).at(None)
-            mass = draws_of(fit, curve_name(spec)) * time + 1e-300
-            masses[spec] = mass / mass.sum(axis=1, keepdims=True)
+            mass = draws_of(fit, f"{spec.name}_triggering") * np.diff(spec.clock.edges)
+            if len(mass := mass[mass.sum(axis=1) > 0]):
+                masses[spec] = mass / mass.sum(axis=1, keepdims=True)
     return masses
 
 
@@ -109,22 +112,20 @@ def _median_lags(mass: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 def _terms(fit: Posterior, masses: dict[TermSpec, np.ndarray]) -> pd.DataFrame:
-    rows = {}
-    for spec, share in zip(fit.rates.specs, draws_of(fit, "share").T, strict=True):
-        values = {"share": share}
-        if spec in masses and spec.clock:
-            values["lag"] = _median_lags(masses[spec], spec.clock.edges)
-        rows[spec.name] = {
-            name + part: value
-            for name, draws in values.items()
-            for part, value in zip(
-                ("", "_low", "_high"), (draws.mean(), *np.quantile(draws, INTERVAL)), strict=True
-            )
-        }
+    rows, columns = {}, ["lag", "lag_low", "lag_high"]
+    for name, share in zip(term_names(fit), draws_of(fit, "share").T, strict=True):
+        low, high = np.quantile(share, INTERVAL)
+        rows[name] = {"share": share.mean(), "share_low": low, "share_high": high}
+        rows[name] |= dict.fromkeys(columns if fit.horizon else [], np.nan)
+    for spec, mass in masses.items():
+        if spec.clock and rows[spec.name]["share"] > _NOTABLE_SHARE:
+            # The mean of such skewed draws can lie outside their interval.
+            lags = _median_lags(mass, np.minimum(spec.clock.edges, fit.horizon or np.inf))
+            rows[spec.name] |= dict(zip(columns, np.quantile(lags, [0.5, *INTERVAL]), strict=True))
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("term").astype("Float64")
 
 
-def _terms_text(terms: pd.DataFrame, timeline: Timeline) -> str:
+def _terms_text(terms: pd.DataFrame, timeline: Timeline, tick: float) -> str:
     width = max(len(name) for name in terms.index) + 2
     lines = [f"  {'':<{width}}{'share of events':<26}{'typical lag' if 'lag' in terms else ''}"]
     for name, row in terms.iterrows():
@@ -132,6 +133,8 @@ def _terms_text(terms: pd.DataFrame, timeline: Timeline) -> str:
         if not pd.isna(row.get("lag")):
             words = [in_words(row[key], timeline) for key in ("lag", "lag_low", "lag_high")]
             lag = "{} ({} to {})".format(*words)
+            if row.lag_high <= tick / 2:
+                lag = f"within the same {in_words(tick, timeline)}"
         lines.append(f"  {name:<{width}}{share:<26}{lag}")
     return "\n".join(line.rstrip() for line in lines)
 
@@ -142,7 +145,12 @@ def _resolution_notes(
     if not masses:
         return []
     notes, facts = [], fit.events.summary()
-    if facts["ties"]:
+    if fit.rates.tick:
+        notes.append(
+            f"Times are recorded to {timeline.describe(fit.rates.tick)}. Events within that may "
+            "trigger each other, in an order\nthat is unknown. Scores see earlier timestamps alone."
+        )
+    elif facts["ties"]:
         notes.append(
             f"Times are recorded to {timeline.describe(facts['resolution'])}, so shorter lags "
             f"cannot be resolved. {counted(facts['ties'], 'event')} "
@@ -153,6 +161,7 @@ def _resolution_notes(
         first = mass[:, 0].mean()
         if (
             spec.clock
+            and not spec.clock.tick
             and first > _NOTABLE_IN_FIRST_CELL
             and terms.share[spec.name] > _NOTABLE_SHARE
         ):

@@ -32,6 +32,7 @@ class Tables:
 
     def __init__(self, specs: Sequence[TermSpec], risk: RiskSet) -> None:
         self.risk, self.events = risk, risk.events
+        self._tick = max((spec.clock.tick for spec in specs if spec.clock), default=0.0)
         self._recipes: list[tuple[Any, ...]] = []
         self._indices: dict[Hashable, Triggers] = {}
         self.layout = tuple(self._lay_out(spec) for spec in specs)
@@ -75,7 +76,7 @@ class Tables:
         kind = np.min_scalar_type(max(index.most_within(np.diff(clock.edges).max()), 256))
         counts = np.zeros((rows, *([senders] if senders else []), clock.size), kind)
         if senders:  # these running counts may wrap round, and their differences are still right
-            sent = np.append(-1, edges.sender[index.order])[:, None] == np.arange(senders)
+            sent = np.r_[-1, edges.sender[index.order]][:, None] == np.arange(senders)
             running = np.cumsum(sent, axis=0, dtype=kind)
         for query, cell, first, stop in index.runs(
             points.key(relation.target, events.num_nodes), points.t, clock
@@ -104,4 +105,7 @@ class Tables:
 
     @cached_property
     def _contacts(self) -> partners.ContactIndex:
-        return partners.ContactIndex(Edges.of(self.events), self.events.num_nodes)
+        # A rule that saw its own tick would pass quick replies off as a lasting choice of partner.
+        edges = Edges.of(self.events)
+        known = edges._replace(t=edges.t + self._tick / 2) if self._tick else edges
+        return partners.ContactIndex(known, self.events.num_nodes)

@@ -6,7 +6,6 @@ from known_rates import FALLING, KINDS, LAGS, fit_of, known, pair_counts
 from scipy import stats
 
 import contim_ppl as cp
-from contim_ppl.forecasting.outlook import average_rate
 from contim_ppl.forecasting.pair_table import PairTable
 
 ERRORS = 4.5  # Monte Carlo errors allowed, over the few hundred comparisons here
@@ -110,7 +109,7 @@ def test_a_long_history_is_thinned_without_bias():
 def test_the_average_rate_is_blind_to_how_draws_share_out_a_product():
     empty, weights = cp.EdgeEvents.empty(3, 0.0, 1.0), np.array([1.0, 2.0, 3.0])
     terms = [[cp.background(c**-2, sender=c * weights, receiver=c * weights)] for c in (0.1, 10.0)]
-    (mean,) = average_rate(fit_of(empty, *(cp.EdgeProcess(empty, t) for t in terms))).factors
+    (mean,) = fit_of(empty, *(cp.EdgeProcess(empty, t) for t in terms)).average_rate.factors
     np.testing.assert_allclose(
         mean.scale * mean.sender @ mean.receiver.T, np.outer(weights, weights)
     )

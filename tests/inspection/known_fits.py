@@ -12,11 +12,13 @@ from contim_ppl.derived import derived_variables
 from contim_ppl.likelihood.exposure import Exposures
 from contim_ppl.risk import RiskSet
 from contim_ppl.stream_fit import StreamFit
+from contim_ppl.tick_order import order_within
+from contim_ppl.tick_scoring import scoring_multipliers
 
 KINDS = ["relational", "undirected", "bipartite", "presence", "labelled", "streams"]
 
 
-def fit_of(process, events, num_draws=1, spread=0.3):
+def fit_of(process, events, num_draws=1, spread=0.3, horizon=None):
     """A fit of the events whose one draw is the process's rate; or whose draws scatter round it."""
     rng = np.random.default_rng(0)
 
@@ -28,18 +30,19 @@ def fit_of(process, events, num_draws=1, spread=0.3):
     if rates.label_probs is not None:
         probs = rates.label_probs / rates.label_probs.sum(axis=1, keepdims=True)
         rates = dataclasses.replace(rates, label_probs=probs)
-    risk = RiskSet(process.as_edges(events))
-    plain = Exposures(rates.specs, risk).under(None)
+    risk = RiskSet(order_within(process.as_edges(events), rates.tick).events)
+    exposures = Exposures(rates.specs, risk, rates.rhythm_clock)
+    by_draw = [exposures.under(rates.draw(draw).rhythm) for draw in range(num_draws)]
 
     def cells(term, draw):
         size = rates.specs[term].components
         even = np.full((len(risk.events.t), size), 1 / size)
         labels = even if term == rates.labelled_reply else None
-        return plain[term].of_cells(rates.draw(draw).factors[term], labels)
+        return by_draw[draw][term].of_cells(rates.draw(draw).factors[term], labels)
 
-    terms = [np.array([cells(t, d) for d in range(num_draws)]) for t in range(len(plain))]
-    derived = derived_variables(rates, terms, plain, risk, 1)
-    return (StreamFit if isinstance(events, cp.EventStreams) else cp.Fit)(
+    terms = [np.array([cells(t, d) for d in range(num_draws)]) for t in range(len(rates.specs))]
+    derived = derived_variables(rates, terms, exposures, 1)
+    fit = (StreamFit if isinstance(events, cp.EventStreams) else cp.Fit)(
         model="known",
         method="gibbs",
         events=events,
@@ -50,6 +53,7 @@ def fit_of(process, events, num_draws=1, spread=0.3):
         families=(),
         converged=True,
     )
+    return dataclasses.replace(fit, scoring=scoring_multipliers(fit)).with_horizon(horizon)
 
 
 def process_of(kind, level=1.0, excitation=1.0, nodes=6):

@@ -12,7 +12,7 @@ from contim_ppl.simulation import Simulator, with_window
 
 
 def added_by_each_trigger(scored):
-    """Shape (terms, scored events, all events), from the model's definition."""
+    """Triggering of shape (terms, scored events, all events), from the model's definition."""
     events, edges = scored.events, Edges.of(scored.events)
     contacts = partners.ContactIndex(edges, events.num_nodes)
     added = np.zeros((len(scored.specs), len(scored.points.t), len(edges.t)))
@@ -42,26 +42,32 @@ def added_by_each_trigger(scored):
                         weight *= partners.shares(rule, contacts, scored.risk, end, point)
                     through = trigger.sender == k if relation.by_sender else 1
                     through = scored.prediction.labels[:, k] if spec.labelled else through
-                    kernel = (own.curve[k] * spec.clock.envelope)[cell]
+                    kernel = (own.curve * scored.triggering[term] * spec.clock.envelope)[k][cell]
                     added[term] += excites * weight[:, None] * kernel * through
     return added / len(ways) / len(scored.members)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_attribution_agrees_with_the_rate_and_with_every_pair_of_events(kind):
-    fit = known_fit(kind, num_draws=3)
+    fit = known_fit(kind, num_draws=3).with_horizon(0.5)
     test = fit.events.split(0.3)[1]
     table, scored = fit.attribution(test), Scored(fit, test)
     pd.testing.assert_frame_equal(table.iloc[:, :3], test.to_frame())
     rates = scored.prediction.rates(scored.points)
     by_term = np.column_stack([own.sum(axis=1) for own in rates])
-    shares = by_term / by_term.sum(axis=1, keepdims=True)
-    np.testing.assert_allclose(table[[f"p_{s.name}" for s in scored.specs]], shares, atol=1e-12)
-    np.testing.assert_allclose(table.background, shares[:, 0], atol=1e-12)
-    assert list(table.term.cat.codes) == list(shares.argmax(axis=1))
-
     added = added_by_each_trigger(scored)
     rhythm = scored.members[0].rhythm_at(scored.points.t, scored.events.timeline)
+    triggered = added.sum(axis=2).T[:, 1:] * rhythm[:, None]
+    lasting = (by_term[:, 1:] - triggered).sum(axis=1)
+    shares = np.column_stack([by_term[:, 0], triggered, lasting]) / by_term.sum(axis=1)[:, None]
+    assert shares[:, 1:-1].sum() > 0.2
+    assert shares[:, -1].sum() > 0.2
+    names = [*(spec.name for spec in scored.specs), "lasting"]
+    np.testing.assert_allclose(table[[f"p_{name}" for name in names]], shares, atol=1e-12)
+    np.testing.assert_allclose(table.background, shares[:, 0] + shares[:, -1], atol=1e-12)
+    assert list(table.term) == [names[term] for term in shares.argmax(axis=1)]
+    assert list(table.component.isna()) == list(table.term == "lasting")
+
     chance = added.sum(axis=0) * (rhythm / by_term.sum(axis=1))[:, None]
     np.testing.assert_allclose(chance.sum(axis=1), 1 - table.background, atol=1e-12)
     assert list(table.parent.isna()) == list(chance.max(axis=1) == 0)
@@ -74,13 +80,13 @@ def test_attribution_agrees_with_the_rate_and_with_every_pair_of_events(kind):
 
 
 def test_parent_columns_describe_the_parent_row():
-    table = known_fit("relational").attribution()
+    table = known_fit("relational").with_horizon(4).attribution()
     children = table.dropna(subset="parent")
     parents = table.loc[children.parent].set_index(children.index)
     assert list(children.parent_sender) == list(parents.sender)
     assert list(children.parent_receiver) == list(parents.receiver)
     assert (children.time - parents.time - children.lag).abs().max() < pd.Timedelta("1ms")
-    assert set(table.component) <= {0, 1, "recent 2", "active 4"}
+    assert set(table.component.dropna()) <= {0, 1, "recent 2", "active 4"}
 
 
 def test_rows_keep_the_users_order_when_a_new_node_is_tied_with_known_ones():
@@ -143,7 +149,7 @@ def test_parent_probabilities_are_calibrated_under_the_truth():
     process = process_of("relational", level=40, nodes=12)
     brood = Simulator(process.rate, RiskSet(process.events), np.random.default_rng(0)).run()
     events = with_window(process.events, brood.edges)
-    table = fit_of(process, events).attribution()
+    table = fit_of(process, events, horizon=4).attribution()
     is_right = events.t[table.parent.fillna(0)] == brood.parent_t
     for hits, chance in [(is_right, table.parent_probability), (brood.term == 0, table.background)]:
         assert abs(hits.sum() - chance.sum()) < 4 * np.sqrt((chance * (1 - chance)).sum())

@@ -123,6 +123,18 @@ def test_predictive_check_notices_missing_replies_and_explosions():
     assert check.table.p_value["events"] == 0.05
 
 
+def test_a_check_never_rests_on_just_the_simulations_that_did_not_explode():
+    events = process_of("labelled", level=10).simulate(0)
+    fit = fit_of(process_of("labelled", level=10, excitation=2), events, num_draws=39, spread=0.4)
+    with pytest.warns(RuntimeWarning, match=r"in simulation (?!1 )\d+ of 39"):
+        check = fit.predictive_check(progress_bar=False)
+    assert (check.one_step, check.num_exploded, len(check.simulated)) == (True, 1, 39)
+    with pytest.raises(ValueError, match="num_draws=10,000,000,000"):
+        fit.predictive_check(num_draws=10**10)
+    with pytest.raises(ValueError, match="num_samples=10,000,000,000"):
+        fit.simulate(num_samples=10**10)
+
+
 @pytest.mark.arviz
 @pytest.mark.parametrize("kind", ["relational", "labelled", "streams"])
 def test_blocks_add_up_to_the_log_likelihood(kind):

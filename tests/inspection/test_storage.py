@@ -114,6 +114,26 @@ def test_files_of_every_format_version_still_load(version):
     assert fit.log_likelihood(fit.events) == pytest.approx(score, rel=1e-9)
 
 
+def test_version_1_keeps_its_draws_and_gains_those_of_triggering():
+    path = Path(__file__).with_name("format_1.nc")
+    fit, stored = cp.load(path), xr.load_dataset(path, group="posterior", engine="h5netcdf")
+    for name in [*fit.sites, "expected_events", "background_rate", "rhythm"]:
+        np.testing.assert_array_equal(fit.posterior[name], stored[name])
+    np.testing.assert_array_equal(fit.posterior["whole_share"][..., :-1], stored["share"])
+    np.testing.assert_allclose(fit.posterior["share"].sum("term"), 1)
+    assert fit.horizon > 0
+
+    # The program fixes this kernel, with 0.1 offspring where the rhythm is one.
+    clock, events = fit.rates.specs[2].clock, fit.events
+    lags = np.linspace(clock.edges[0], clock.edges[1], 2001)[1::2]
+    t = (events.t[:, None] + lags).ravel()
+    rhythm = fit.rates.draw(0).rhythm_at(t[t < events.t_end], events.timeline).mean()
+    wanted = 0.1 * -np.expm1(-2 * clock.edges[1]) * rhythm
+    found = fit.posterior["sender_sent_kernel"][..., 0] * clock.edges[1]
+    np.testing.assert_allclose(found, wanted, rtol=1e-2)
+    assert not np.allclose(stored["sender_sent_kernel"][..., 0] * clock.edges[1], wanted, rtol=1e-2)
+
+
 def test_bad_files_get_clear_errors(path):
     with pytest.raises(FileNotFoundError):
         cp.load(path)

@@ -28,18 +28,71 @@ def test_summary_gives_shares_and_lags_in_words(variational, sampled):
     assert abs(reply.lag - 2 / 24) < reply.lag_high - reply.lag_low + 0.01
     assert "hours" in repr(summary)
     assert "resolved" not in repr(summary)
-    assert "NO: run on" in repr(sampled.summary())
+    assert f"NO. {sampled.problem}" in repr(sampled.summary())
+    assert "resume=fit" in sampled.problem
     assert "NOT converged" in repr(sampled)
     assert f"np_hp by vi on {len(variational.events):,} events among 10 nodes" in repr(variational)
 
 
 def test_summary_says_what_coarse_timestamps_hide(two_teams):
     daily = cp.EdgeEvents(two_teams.sender, two_teams.receiver, two_teams.time.floor("D"))
-    lags = cp.clocks.log_lag(daily)
-    reply = cp.excitation(cp.relations.REPLY, 0.4, cp.exponential_curve(lags, 1.0))
-    text = repr(fit_of(cp.EdgeProcess(daily, [cp.background(), reply]), daily).summary())
+
+    def summary(lags):
+        reply = cp.excitation(cp.relations.REPLY, 0.4, cp.exponential_curve(lags, 12.0))
+        return repr(fit_of(cp.EdgeProcess(daily, [cp.background(), reply]), daily).summary())
+
+    text = summary(cp.clocks.log_lag(daily))
+    assert "Times are recorded to 1 day. Events within that may trigger each other" in text
+    assert "within the same 1 day" in text
+    text = summary(cp.clocks.Clock("lag", (0.0, 1.5, 4.5, 60.0)))
     assert "Times are recorded to 1 day, so shorter lags cannot be resolved" in text
     assert "first lag cell, under 1.5 days" in text
+
+
+def test_the_typical_lag_lies_inside_its_interval():
+    """One draw in twenty-five is a thousand times slower, and would carry a mean away."""
+    window = cp.EdgeEvents.empty(5, 0.0, 1e5)
+    lags = cp.clocks.log_lag(window, max_lag=1000)
+    terms = [
+        cp.background(1e-4),
+        cp.excitation(cp.relations.REPLY, 0.4, cp.exponential_curve(lags, 0.1)),
+    ]
+    process = cp.EdgeProcess(window, terms)
+    fit = fit_of(process, process.simulate(0), num_draws=50, horizon=1000)
+    kernels = fit.derived["reply_triggering"].copy()
+    kernels[:] = np.arange(lags.size) == np.where(np.arange(50) < 2, lags.size - 1, 0)[:, None]
+    fit = dataclasses.replace(fit, derived=fit.derived.assign(reply_triggering=kernels))
+    reply = fit.summary()["terms"].loc["reply"]
+    assert reply.lag_low <= reply.lag <= reply.lag_high < lags.edges[1]
+
+
+def test_the_busiest_nodes_are_those_with_most_events():
+    """Nodes 0 and 1 start little, and answer each other without end."""
+    window, weights = cp.EdgeEvents.empty(6, 0.0, 400.0), np.array([0.8, 0.8, 1, 1, 1, 1])
+    eager, kernel = 1.0 * (np.arange(6) < 2), cp.exponential_curve(cp.clocks.log_lag(window), 5.0)
+    terms = [
+        cp.background(0.05, sender=weights, receiver=weights),
+        cp.excitation(cp.relations.REPLY, 0.95, kernel, sender=eager, receiver=eager),
+    ]
+    process = cp.EdgeProcess(window, terms)
+    ax = fit_of(process, process.simulate(0)).plot_nodes(top=2)
+    assert {label.get_text() for label in ax.get_xticklabels()} == {"0", "1"}
+
+
+@pytest.mark.parametrize(
+    ("start", "first_tick", "peak"), [(0, "0", 2.5), (1_704_067_200, "Mon", 2.5)]
+)
+def test_only_a_calendar_has_weekdays(start, first_tick, peak):
+    """The third day of each week is busy. The later start is a Monday."""
+    window = cp.EdgeEvents.empty(4, start, start + 28 * 86_400, "s")
+    clock = cp.clocks.periodic(window, "1 week", 7)
+    busy = clock.cell_at(np.array([2.5 * 86_400]), window.timeline) == np.arange(7)
+    process = cp.EdgeProcess(window, [cp.background(1e-6)], rhythm=cp.Curve(clock, 1.0 + 5 * busy))
+    ax = fit_of(process, process.simulate(0)).plot_rhythm()
+    assert ax.get_xticklabels()[0].get_text() == first_tick
+    x, y = ax.lines[0].get_data()
+    assert x[y.argmax()] == pytest.approx(peak, abs=0.01)
+    assert (np.diff(x) > 0).all()
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -62,8 +115,10 @@ def test_plots_show_the_fits_numbers(variational):
     np.testing.assert_allclose([line.get_ydata() for line in ax.lines], curves)
     assert ax.lines[0].get_xdata()[0].astype("M8[D]") == np.datetime64("2024-01-01")
     ax = variational.plot_kernels()
-    area = sum(np.trapezoid(line.get_ydata(), np.log10(line.get_xdata())) for line in ax.lines)
+    area = sum(np.trapezoid(line.get_ydata(), np.log10(line.get_xdata())) for line in ax.lines[2:])
     assert area == pytest.approx(float(variational.derived["branching_ratio"].mean()), rel=0.1)
+    assert legend_texts(ax)[:2] == ["lasting", "horizon"]
+    assert ax.lines[1].get_xdata()[0] == variational.horizon
     assert "1 hour" in [label.get_text() for label in ax.get_xticklabels()]
     np.testing.assert_array_equal(variational.plot_elbo().lines[0].get_ydata(), variational.elbo)
     fit = known_fit("labelled")
@@ -91,7 +146,7 @@ def test_users_text_stays_text():
     kernels, nodes = plt.subplots(2)[1]
     fit.plot_kernels(ax=kernels)
     fit.plot_nodes(ax=nodes).figure.canvas.draw()
-    assert {text.split()[0] for text in legend_texts(kernels)} == set(names)
+    assert {text.split()[0] for text in legend_texts(kernels)[2:]} == set(names)
     assert {label.get_text() for label in nodes.get_xticklabels()} == set(names)
 
 

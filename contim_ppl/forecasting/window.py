@@ -16,12 +16,13 @@ from contim_ppl.relations import Edges
 from contim_ppl.risk import RiskSet
 from contim_ppl.simulation import with_window
 from contim_ppl.stream_process import as_streams
+from contim_ppl.tick_order import order_within
 
 _NODE_FIELDS = ("nodes", "can_send", "can_receive", "t_join", "t_leave")
 
 
 @dataclasses.dataclass(frozen=True)
-class Horizon:
+class ForecastWindow:
     """A window with history and no events of its own.
 
     Attributes:
@@ -30,17 +31,19 @@ class Horizon:
         t_start: Where the forecast begins, in model time.
         everyone: The same with any further nodes, of which nothing is known at `t_start`.
         streams: For a fit of streams, gives the labels and the windows.
+        recorded: On a coarse clock, `events` before their history was moved; see `_into_ticks`.
     """
 
     events: EdgeEvents
     t_start: float
     everyone: EdgeEvents
     streams: EventStreams | None = None
+    recorded: EdgeEvents | None = None
 
     @classmethod
     def of(
         cls, fit: Posterior, events: Any, start: Any, end: Any, realization: Any = None
-    ) -> "Horizon":
+    ) -> "ForecastWindow":
         """The window (start, end] with the events up to `start`, all in the user's terms."""
         if isinstance(events, EventStreams):
             events = _one_realization(events, realization)
@@ -58,14 +61,17 @@ class Horizon:
         past = edges.replace(source=source, target=target, t=t, num_history=stop)
         origin = edges.t_end if _is_unrecorded(past, t_start) else t_start
         window = past.replace(t_start=origin, t_end=t_end)
+        known, everyone, streams = window, window, None
         if isinstance(fit.events, EdgeEvents):
             known, everyone = _by_acquaintance(window, fit.events.num_nodes)
-            return cls(known, t_start, everyone)
-        bounds = {"t_start": [t_start], "t_end": [t_end]}
-        return cls(window, t_start, window, events.aligned_to(fit.events).replace(**bounds))
+        else:
+            streams = events.aligned_to(fit.events).replace(t_start=[t_start], t_end=[t_end])
+        if not (tick := fit.rates.tick):
+            return cls(known, t_start, everyone, streams)
+        return cls(_into_ticks(known, tick), t_start, _into_ticks(everyone, tick), streams, known)
 
     @classmethod
-    def replicating(cls, fit: Posterior, events: Any) -> "Horizon":
+    def replicating(cls, fit: Posterior, events: Any) -> "ForecastWindow":
         """The events' own window and history. Here alone, `events` keeps what the window held."""
         edges = fit.as_edges(events)
         streams = events.aligned_to(fit.events) if isinstance(fit.events, EventStreams) else None
@@ -73,7 +79,7 @@ class Horizon:
 
     def filled(self, edges: Edges, reach: float) -> EdgeEvents | EventStreams:
         """The history and some simulated events, as the fit's kind of events."""
-        events = with_window(self.events, edges)
+        events = with_window(self.events if self.recorded is None else self.recorded, edges)
         lead_in = np.count_nonzero(edges.t < self.t_start)
         events = events.replace(t_start=self.t_start, num_history=events.num_history + lead_in)
         return events if self.streams is None else as_streams(events, self.streams, reach)
@@ -94,6 +100,20 @@ class Horizon:
     def reported(self, everyone: bool = False) -> RiskSet:
         """Who is at risk in the forecast's own window."""
         return RiskSet((self.everyone if everyone else self.events).replace(t_start=self.t_start))
+
+
+def _into_ticks(window: EdgeEvents, tick: float) -> EdgeEvents:
+    """The history in its order within ticks, and half a tick earlier.
+
+    A window (start, end] holds the ticks stamped after `start`, so each tick ends at its stamp.
+    What the latest events caused within their own tick has then already happened.
+    """
+    if not len(window.t):
+        return window
+    past = order_within(window.replace(num_history=0, t_start=window.t[0]), tick).events
+    latest = past.t[np.searchsorted(window.t, window.t, "right") - 1]
+    t = window.t + (past.t - latest) - tick / 2
+    return window.replace(source=past.source, target=past.target, t=t)
 
 
 def _is_unrecorded(past: EdgeEvents, t_start: float) -> bool:
