@@ -31,7 +31,8 @@ def variational_draws(
     )
     kernels = _draw_hypers(engine, response.with_best_kernels(), draws, rng)
     if engine.gradient:
-        draw_gradient_sites(engine, state, counts, draws, rng)
+        scales = [block for block, _ in response.scales]
+        draw_gradient_sites(engine, state, counts, scales, draws, rng)
     changes = response.draw(size, kernels, rng)
     for curve in engine.curves:
         widened = {h.name: _widened(draws[h.name], curve) for h in curve.hypers}

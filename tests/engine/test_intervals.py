@@ -6,6 +6,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from networks import tiny_network
+from scipy import stats
 
 import contim_ppl as cp
 
@@ -44,3 +46,44 @@ def test_draws_of_a_curve_that_switches_on_and_off_still_fit_the_events(seed):
     losses = [fit.log_likelihood(events) - draw.log_likelihood(events) for draw in draws]
     # A draw loses half a nat for each parameter that the events decide, and there are 300 in all.
     assert np.median(losses) < 300
+
+
+# Two sites of which the events see one function alone: their priors, and that function.
+RIDGES = {
+    "sum": (dist.LogNormal(-2.0), dist.LogNormal(-2.0), lambda a, b: a + b),
+    "bound": (dist.LogNormal(1.0, 0.5), dist.Uniform(), lambda a, b: a * b),
+    "share of a scale": (dist.Gamma(2.0, 2.0), dist.Beta(2.0, 2.0), lambda a, b: a * b),
+}
+
+
+@pytest.mark.parametrize(("name", "size"), [("sum", 60), ("bound", 600), ("share of a scale", 60)])
+def test_draws_follow_a_bent_ridge(name, size):
+    first, second, rate_of = RIDGES[name]
+
+    def model(events):
+        rate = rate_of(numpyro.sample("a", first), numpyro.sample("b", second))
+        terms = [cp.background(numpyro.deterministic("rate", rate))]
+        numpyro.sample("events", cp.EdgeProcess(events, terms), obs=events)
+
+    a, b = np.geomspace(1e-3, 30, 2000)[:, None], np.linspace(0.0005, 0.9995, 1000)
+    weights = a * np.exp(np.asarray(first.log_prob(a)) + np.asarray(second.log_prob(b)))
+    weights *= stats.poisson.pmf(size, 240 * rate_of(a, b))
+    sites = cp.vi(model, tiny_network(size=size, nodes=5), progress_bar=False).sites
+    for site, grid in {"a": a, "b": b, "rate": rate_of(a, b)}.items():
+        mean = np.average(grid + 0 * weights, weights=weights)
+        deviation = np.sqrt(np.average((grid - mean) ** 2 + 0 * weights, weights=weights))
+        assert abs(sites[site].mean() - mean) < 0.35 * deviation, site
+        assert 0.6 * deviation < sites[site].std() < 1.4 * deviation, site
+
+
+def test_weights_that_make_up_for_a_site_keep_the_rates_mean():
+    def model(events):
+        level = numpyro.sample("level", dist.LogNormal())
+        weights = numpyro.sample("weights", dist.Exponential(2.0).expand([5]))
+        terms = [cp.background(sender=numpyro.deterministic("rates", level * weights))]
+        numpyro.sample("events", cp.EdgeProcess(events, terms), obs=events)
+
+    sites = cp.vi(model, tiny_network(size=600, nodes=5), progress_bar=False).sites
+    # So many events leave the priors no say: the count has mean 600 and deviation √600.
+    expected = 48 * sites["rates"].to_numpy().sum(axis=-1)
+    assert abs(expected.mean() - 600) < 0.35 * np.sqrt(600)
