@@ -17,7 +17,7 @@ from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.limits import check_run, check_size
 from contim_ppl.inference.mcmc import PolyaGammaGibbs, as_program
 from contim_ppl.inference.plan import Plan
-from contim_ppl.inference.precision import retried_afresh
+from contim_ppl.inference.precision import leaves_no_trace
 from contim_ppl.inference.program import HANDLER_STACK, Program
 from contim_ppl.inference.results import build_fit, variable_name
 
@@ -25,6 +25,7 @@ _CHAINS = 4  # ArviZ wants several; those of SVI are independent draws of one di
 _REMEDY = "Call numpyro.enable_x64() and fit again, for SVI with a smaller step size."
 
 
+@leaves_no_trace
 def to_fit(
     inference: MCMC | SVI,
     result: Any = None,
@@ -65,7 +66,7 @@ def to_fit(
             "with an SVI, what its run returned, and the model's arguments."
         )
     if problem:
-        warnings.warn(problem, ConvergenceWarning, stacklevel=2)
+        warnings.warn(problem, ConvergenceWarning, stacklevel=3)
     return dataclasses.replace(fit, converged=not problem, problem=problem)
 
 
@@ -125,8 +126,8 @@ def _from_svi(
     return fit, None if _has_settled(elbo) else "The loss of SVI was still falling. Run more steps."
 
 
+@leaves_no_trace
 @numerics()
-@retried_afresh
 def _check_room(model: Any, events: Any, options: dict[str, Any], size: int) -> None:
     """Its float64 trace ends here, since JAX fails if the guide meets its arrays in float32."""
     plan = Plan(Program(model, events, options))

@@ -11,7 +11,6 @@ from contim_ppl.inference.gradient import GradientBlock, collapsible
 from contim_ppl.inference.guard import check_rate
 from contim_ppl.inference.limits import check_size
 from contim_ppl.inference.plan import RHYTHM, Plan
-from contim_ppl.inference.precision import retried_afresh
 from contim_ppl.inference.program import Program
 from contim_ppl.inference.rescaling import Rescaling
 from contim_ppl.inference.sigmoid_gp import CurveBlock
@@ -61,7 +60,6 @@ class Engine:
             self.rhythm_counts = np.bincount(beats, minlength=clock.size) * 1.0
 
     @classmethod
-    @retried_afresh
     def of(cls, model: Any, events: Any, options: dict[str, Any]) -> "Engine":
         """The engine of a model on its events."""
         program = Program(model, events, options)

@@ -5,6 +5,7 @@ from typing import Any
 
 from contim_ppl.arrays import numerics
 from contim_ppl.inference.plan import Plan
+from contim_ppl.inference.precision import leaves_no_trace
 from contim_ppl.inference.program import Program
 
 
@@ -27,6 +28,7 @@ def updates(plan: Plan) -> dict[str, tuple[str, str]]:
     }
 
 
+@leaves_no_trace
 def explain(model: Callable[..., Any], events: Any, **options: Any) -> None:
     """Print which update each site gets under `vi` and under `gibbs`, without fitting.
 

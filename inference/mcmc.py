@@ -6,7 +6,6 @@ in a second process, and the callback only passes messages.
 """
 
 import copy
-import gc
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,7 +23,7 @@ from contim_ppl.inference.chain import Chain
 from contim_ppl.inference.dataflow import Signature, evaluate
 from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.graph import Graph
-from contim_ppl.inference.precision import forget_traces, retried_afresh, unseen
+from contim_ppl.inference.precision import forget_other_precision, unseen
 from contim_ppl.inference.program import Program, Run, UnsupportedModelError
 from contim_ppl.inference.worker import Worker, WorkerLostError, by_value
 
@@ -97,7 +96,7 @@ class PolyaGammaGibbs(MCMCKernel):
                     f"init_params has {unknown}, which are no latent sites of the model."
                 )
             self._prepare(arguments, signature)
-        gc.collect()  # a float64 trace that lingers breaks JAX's use of its arrays in float32
+        forget_other_precision()
         self._worker.call(_Chains.begin_run, num_warmup, init_params is not None)
 
         def start(key: Array, free: Sites | None) -> GibbsState:
@@ -132,7 +131,7 @@ class PolyaGammaGibbs(MCMCKernel):
 
     def check_unchanged(self, arguments: Arguments) -> None:
         """Refuse a program that is no longer the one of the last run."""
-        if self._signature and not _is_of(self._signature, arguments):
+        if self._signature and not self._signature.matches(_read(arguments)[0]):
             raise ValueError(
                 "The model or its arguments have changed since this MCMC ran. Run it again."
             )
@@ -154,7 +153,7 @@ class PolyaGammaGibbs(MCMCKernel):
             except Exception as error:
                 cause = error
                 continue
-            if theirs.matches(signature) or _is_of(theirs, arguments):
+            if theirs.matches(signature):
                 self._worker, self._events, self._signature = worker, arguments[1], theirs
                 return
             worker.close()
@@ -167,21 +166,12 @@ class PolyaGammaGibbs(MCMCKernel):
         ) from cause
 
 
-@retried_afresh
 def _read(arguments: Arguments) -> tuple[Signature, Sites, Sites]:
     """A program's signature, and the shapes of its latent and of its deterministic sites."""
     program = Program(*arguments)
     graph = Graph(program)
     shapes = {n: jax.ShapeDtypeStruct(x.shape, x.dtype) for n, x in graph.deterministic.items()}
     return graph.signature(), program.shapes, shapes
-
-
-def _is_of(signature: Signature, arguments: Arguments) -> bool:
-    """Whether it is this program's, if need be once JAX has dropped its float32 copies."""
-    if signature.matches(_read(arguments)[0]):
-        return True
-    forget_traces()
-    return signature.matches(_read(arguments)[0])
 
 
 def as_program(

@@ -16,7 +16,7 @@ from contim_ppl.arrays import Array
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.inference.assignment import Assign, UnsupportedModelError
-from contim_ppl.inference.precision import unseen
+from contim_ppl.inference.precision import forget_other_precision, unseen
 from contim_ppl.process import EdgeProcess
 from contim_ppl.stream_process import StreamProcess
 
@@ -89,6 +89,7 @@ class Program:
                 f"A model is fitted to EdgeEvents or EventStreams, not {type(events).__name__}. "
                 "Build them with cp.read_edges(path) or cp.EdgeEvents.from_frame(frame)."
             )
+        forget_other_precision()
         self.model, self.events = model, events
         self.options = {name: unseen(value) for name, value in options.items()}
 

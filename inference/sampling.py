@@ -19,10 +19,12 @@ from contim_ppl.inference.draws import MEMORY_FOR_DRAWS, bytes_of_draws, draws_t
 from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.fingerprint import differences
 from contim_ppl.inference.limits import check_run, check_size
+from contim_ppl.inference.precision import leaves_no_trace
 from contim_ppl.inference.results import MOST_RATES, build_fit, variable_name
 from contim_ppl.inference.worker import WorkerLostError
 
 
+@leaves_no_trace
 def gibbs(
     model: Callable[..., Any],
     events: Any,
@@ -89,7 +91,7 @@ def gibbs(
                 if not (kept := min(record.kept)):
                     raise
                 message = f"Interrupted with {kept} draws per chain. To go on, pass resume=."
-                warnings.warn(f"{cause} {message}".strip(), ConvergenceWarning, stacklevel=2)
+                warnings.warn(f"{cause} {message}".strip(), ConvergenceWarning, stacklevel=3)
         fit = record.fit(reorder=not resume)
     fit = _joined(resume, fit, room) if resume else fit
     problems = [
@@ -97,7 +99,7 @@ def gibbs(
         mixing_problem(fit, [variable_name(name) for name in engine.plan.gradient]),
     ]
     if problem := " ".join(filter(None, problems)):
-        warnings.warn(problem, ConvergenceWarning, stacklevel=2)
+        warnings.warn(problem, ConvergenceWarning, stacklevel=3)
     return dataclasses.replace(fit, converged=not problem, problem=problem)
 
 

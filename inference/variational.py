@@ -14,6 +14,7 @@ from contim_ppl.inference.ascent import ascend, recentre
 from contim_ppl.inference.draws import MEMORY_FOR_DRAWS, bytes_of_draws, draws_that_fit
 from contim_ppl.inference.engine import Engine
 from contim_ppl.inference.limits import check_run, check_size
+from contim_ppl.inference.precision import leaves_no_trace
 from contim_ppl.inference.results import build_fit
 from contim_ppl.inference.start import start
 from contim_ppl.inference.variational_draws import variational_draws
@@ -21,6 +22,7 @@ from contim_ppl.inference.variational_draws import variational_draws
 _CHAINS = 4  # ArviZ wants several; they are independent draws of one distribution
 
 
+@leaves_no_trace
 def vi(
     model: Callable[..., Any],
     events: Any,
@@ -73,7 +75,7 @@ def vi(
                 "vi cannot see any step that this makes. Use gibbs, or smooth it with a sigmoid."
             )
         if problem:
-            warnings.warn(problem, ConvergenceWarning, stacklevel=2)
+            warnings.warn(problem, ConvergenceWarning, stacklevel=3)
         state, counts = recentre(engine, state)
         draws, cells = variational_draws(engine, state, counts, _CHAINS * length, rng)
         return build_fit(

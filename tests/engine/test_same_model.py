@@ -117,20 +117,21 @@ def bounded(events):
     observe(events, cp.background(numpyro.sample("rate", dist.Uniform(0.0, top))))
 
 
-@pytest.mark.parametrize("method", [fit, pytest.param(sample, marks=pytest.mark.slow)])
-def test_a_bound_may_be_latent(method):
+@pytest.mark.parametrize(
+    ("method", "check"),
+    [(fit, assert_is_close), pytest.param(sample, assert_has_moments, marks=pytest.mark.slow)],
+)
+def test_a_bound_may_be_latent(method, check):
     top, rate = np.linspace(0.001, 4, 4000)[:, None], np.linspace(0.0005, 0.6005, 601)
     log_density = stats.gamma.logpdf(top, 3, scale=1 / 6) - np.log(top)
     log_density = np.where(rate < top, log_density + 60 * np.log(rate) - 240 * rate, -np.inf)
     result = method(bounded)
     sites = result.sites
     assert (sites["rate"] < sites["top"]).all()
-    if method is sample:
-        assert_has_moments(sites["top"], *moments(top, log_density))
-        assert_has_moments(sites["rate"], *moments(rate, log_density))
-    else:
-        mean, deviation = moments(rate, log_density)
-        assert abs(result.intensity(EVENTS, 0, 1, 5.0) - mean) < 0.35 * deviation
+    check(sites["top"], *moments(top, log_density))
+    check(sites["rate"], *moments(rate, log_density))
+    mean, deviation = moments(rate, log_density)
+    assert abs(result.intensity(EVENTS, 0, 1, 5.0) - mean) < 0.35 * deviation
 
 
 def scanned(events, **options):
@@ -372,11 +373,15 @@ def test_the_guard_refuses_a_program_that_changes_from_run_to_run():
         fit(model)
 
 
-def converted(model):
+def by_nuts(model):
     kernel = numpyro.infer.NUTS(model)
     mcmc = numpyro.infer.MCMC(kernel, num_warmup=20, num_samples=4, progress_bar=False)
     mcmc.run(jax.random.key(0), EVENTS)
-    return cp.to_fit(mcmc)
+    return mcmc
+
+
+def converted(model):
+    return cp.to_fit(by_nuts(model))
 
 
 @pytest.mark.parametrize(
@@ -427,3 +432,39 @@ def test_blas_gets_its_threads_back_when_the_last_fit_ends():
         leave.set()
         assert during.result() <= {1}
         assert threads() == before
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        fit,
+        lambda model: cp.explain(model, EVENTS),
+        pytest.param(lambda m: sample(m, num_warmup=0, num_samples=4), marks=pytest.mark.slow),
+    ],
+    ids=["vi", "explain", "gibbs"],
+)
+def test_a_programs_global_arrays_work_in_float32_afterwards(method):
+    x, group = np.linspace(-1, 1, 10).reshape(5, 2), np.arange(5) % 2
+
+    def model(events):
+        slope = numpyro.sample("slope", dist.Normal().expand([2]))
+        rates = numpyro.sample("rates", GAMMA.expand([2]))
+        observe(events, cp.background(sender=jnp.exp(x @ slope) * rates[group]))
+
+    method(model)
+    assert (x @ jnp.ones(2)).dtype == np.float32
+    assert (jnp.ones(5, int) + group).dtype == np.int32
+
+
+def test_a_global_array_is_not_rounded_by_an_earlier_run_in_float32():
+    joined = 1.7e9 + 10 * np.arange(5)  # all the same in float32
+
+    def model(events):
+        rate = numpyro.sample("rate", GAMMA)
+        observe(events, cp.background(rate, sender=1 + (jnp.asarray(joined) - 1.7e9) / 40))
+
+    mcmc = by_nuts(model)
+    result = fit(model)
+    first, last = (result.intensity(EVENTS, sender, 1, 5.0) for sender in (0, 4))
+    assert last / first == pytest.approx(2)
+    assert mcmc.get_samples()["rate"].dtype == np.float32
