@@ -147,6 +147,7 @@ class State:
         labels: Each event's label probabilities, one-hot in a draw.
         label_counts: How many events drew each label from the label probabilities.
         children: For each direction, the replies allocated to each possible parent.
+        tangents: Under `vi`, each hyperparameter's log, and its evidence's slope and bend there.
         tuning: The sampler's step sizes and metrics.
         scales: Each curve's prior scales, with the kernel sites that they were worked out from.
         adapting: Whether those may still change.
@@ -160,6 +161,7 @@ class State:
         self.spread: dict[str, Any] = {}
         self.mean: dict[str, Array] = {}
         self.geometric: dict[str, Array] = {}
+        self.tangents: dict[str, tuple[Array, Array, Array]] = {}
         self.tuning: dict[str, Any] = {}
         self.scales: dict[str, tuple[list[Array], Array]] = {}
         self.labels: Array = None

@@ -119,11 +119,10 @@ def _draw_hypers(
     centres: list[Draws] = [{} for _ in range(_KERNEL_DRAWS)]
     quantiles = ndtri((np.arange(_KERNEL_DRAWS) + 0.5) / _KERNEL_DRAWS)
     for name in engine.plan.hypers:
-        mode, shape = np.log(state.value[name]), draws[name].shape
+        shape = draws[name].shape
         coarse = rng.permuted(np.multiply.outer(quantiles, np.ones(shape[1:])), axis=0)
         fine = np.resize(coarse, shape) + rng.standard_normal(shape) * np.sqrt(1 - quantiles.var())
-        logs = mode + np.concatenate([coarse, fine]) / np.sqrt(state.spread[name])
-        values = np.exp(np.where(np.isfinite(Hyper(name).log_prior(state, logs)), logs, mode))
+        values = np.exp(Hyper(name).logs_at(state, np.concatenate([coarse, fine])))
         draws[name][:] = values[_KERNEL_DRAWS:]
         for centre, value in zip(centres, values, strict=False):
             centre[name] = value

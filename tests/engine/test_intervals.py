@@ -33,6 +33,19 @@ def test_a_kernel_that_the_events_cannot_see_keeps_its_prior():
         assert abs(logs.std() - 1) < 0.2, name
 
 
+def test_a_bounded_kernel_site_that_the_events_cannot_see_keeps_its_prior():
+    def model(events):
+        with numpyro.plate("component", 2):
+            length = numpyro.sample("length", dist.Uniform(0.1, np.array([0.2, 0.5])))
+            f = cp.sample_curve("f", cp.clocks.calendar(events, 12), cp.kernels.RBF(0.01, length))
+        terms = [cp.background(np.full(2, 0.25), f)]
+        numpyro.sample("events", cp.EdgeProcess(events, terms), obs=events)
+
+    draws = cp.vi(model, tiny_network(size=60, nodes=5), progress_bar=False).sites["length"]
+    ranks = (draws.to_numpy().reshape(-1, 2) - 0.1) / [0.1, 0.4]
+    assert (stats.kstest(ranks, "uniform").pvalue > 0.001).all()
+
+
 @pytest.mark.filterwarnings("ignore::contim_ppl.DataWarning")
 @pytest.mark.parametrize("seed", range(3))
 def test_draws_of_a_curve_that_switches_on_and_off_still_fit_the_events(seed):
