@@ -46,9 +46,11 @@ class Assign(Messenger):
             raise UnsupportedModelError(f"Plate {name!r} subsamples. Leave subsample_size out.")
         is_open = msg["value"] is None or "_control_flow_done" in msg
         if msg["type"] in ("param", "mutable") and is_open:
+            is_reparam = msg["name"].endswith("_centered")
             raise UnsupportedModelError(
                 f"Site {name!r} is a numpyro.{msg['type']}, which has no posterior. "
-                "Give it a prior with numpyro.sample, or make it a constant."
+                "Give it a prior with numpyro.sample, or make it a constant"
+                + (", as in LocScaleReparam(centered=0)." if is_reparam else ".")
             )
         if msg["type"] == "control_flow":
             msg["fn"] = partial(self._control_flow, msg["fn"])
@@ -70,6 +72,12 @@ class Assign(Messenger):
         name, fn = msg["name"], msg["fn"]
         if isinstance(fn, EdgeProcess):
             raise UnsupportedModelError(f"Site {name!r} must be observed: add obs=events.")
+        if any(isinstance(layer, dist.Delta) for layer in _layers(fn)):
+            raise UnsupportedModelError(
+                f"Site {name!r} is a latent Delta, which has no density. Use numpyro.deterministic."
+            )
+        if name.endswith("_unobserved"):
+            fn = msg["fn"] = _without_obs_mask(name, fn)
         if name not in self.values and name not in self.free:
             return _as_jax(_typical(fn, fn.shape(msg["kwargs"].get("sample_shape", ())))), 0.0
         given = _as_jax(self.values[name] if name in self.values else self.free[name])
@@ -107,6 +115,25 @@ class Assign(Messenger):
             raise _too_nested(msg["name"])
         self.nested[name], msg["intermediates"] = free, []
         msg["assigned"] = name, msg["value"], log_jacobian.sum()
+
+
+def _layers(fn: Any) -> list[Any]:
+    """A distribution, and all those inside it that it only repeats or masks."""
+    wrappers = dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution
+    return [fn, *_layers(fn.base_dist)] if isinstance(fn, wrappers) else [fn]
+
+
+def _without_obs_mask(name: str, fn: Any) -> Any:
+    """The prior of the latent site that `obs_mask` adds, for its unused entries too.
+
+    NumPyro gives those no density, so they would drift for ever. Nothing else depends on them.
+    """
+    masks = [layer for layer in _layers(fn) if isinstance(layer, dist.MaskedDistribution)]
+    if len(masks) > 1:
+        raise UnsupportedModelError(
+            f"Site {name!r} comes from an obs_mask under another mask. Use one of the two."
+        )
+    return masks[0].base_dist.expand(fn.batch_shape) if masks else fn
 
 
 def _too_nested(name: str) -> UnsupportedModelError:

@@ -15,6 +15,7 @@ from networks import tiny_network
 from numpyro import handlers
 from numpyro.contrib.control_flow import cond, scan
 from numpyro.diagnostics import effective_sample_size
+from numpyro.infer.reparam import LocScaleReparam
 from scipy import stats
 from threadpoolctl import threadpool_info
 
@@ -184,6 +185,38 @@ def test_a_site_may_index_another():
     assert_is_close(fit(model).sites["rates"][:, :, 1], 62 / 242, np.sqrt(62) / 242)
 
 
+@pytest.mark.parametrize(
+    ("method", "check"),
+    [(fit, assert_is_close), pytest.param(sample, assert_has_moments, marks=pytest.mark.slow)],
+)
+def test_a_missing_covariate_is_filled_in(method, check):
+    is_known = np.arange(5) > 0
+
+    def model(events):
+        with numpyro.plate("node", 5):
+            known = np.where(is_known, np.log(SENT / EXPOSURE), np.nan)
+            x = numpyro.sample("x", dist.Normal(), obs=known, obs_mask=is_known)
+        observe(events, cp.background(sender=jnp.exp(x)))
+
+    x = np.linspace(-4, 1, 1000)
+    wanted = moments(x, SENT[0] * x - EXPOSURE * np.exp(x) - x**2 / 2)
+    result = method(model)
+    assert result.converged
+    check(result.sites["x"][:, :, 0], *wanted)
+    check(result.sites["x_unobserved"][:, :, 1], 0.0, 1.0)
+
+
+def test_a_shape_whose_mode_is_on_its_bound_has_the_posterior_of_a_grid():
+    def model(events):
+        shape = numpyro.sample("shape", dist.Uniform(1.0, 4.0))
+        weights = numpyro.sample("weights", dist.Gamma(shape, shape).expand([5]))
+        observe(events, cp.background(0.25, sender=weights))
+
+    shape = np.linspace(1, 4, 1000)
+    log_density = stats.nbinom.logpmf(SENT[:, None], shape, shape / (shape + EXPOSURE / 4))
+    assert_is_close(fit(model).sites["shape"], *moments(shape, log_density.sum(axis=0)))
+
+
 class WithHelper(cp.EdgeProcess):
     def names(self):
         return [term.spec.name for term in self.terms]
@@ -222,6 +255,14 @@ def other_label_probabilities(events):
     numpyro.sample("events", cp.EdgeProcess(events, terms, labels=labels), obs=events)
 
 
+def fixed_at_a_point(events):
+    observe(events, cp.background(numpyro.sample("culprit", dist.Delta(0.25))))
+
+
+def one_normal(events):
+    observe(events, cp.background(jnp.exp(numpyro.sample("x", dist.Normal()))))
+
+
 def looked_up(table):
     def model(events):
         choice = numpyro.sample("culprit", dist.Categorical(np.ones(2) / 2))
@@ -241,6 +282,8 @@ def looked_up(table):
         ),
         (lambda events: scanned(events, reverse=True), "'rates'.*reversed"),
         (handlers.scope(scanned, "in"), "'in/rates'.*scope"),
+        (fixed_at_a_point, "'culprit'.*Delta"),
+        (handlers.reparam(one_normal, {"x": LocScaleReparam()}), r"'x_centered'.*centered=0"),
         (nested_scans, "'culprit'.*nested"),
         (other_label_probabilities, "culprit"),
         (looked_up(lambda: numpyro.sample("rates", GAMMA.expand([2]))), "'culprit' is discrete"),
