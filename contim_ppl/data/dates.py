@@ -20,12 +20,18 @@ _AFTER_COLON = (
     r"^(?P<minute>[0-5]?\d)(?::(?P<second>[0-5]?\d(?:[.,]\d+)?))?[ \x{a0}\x{202f}]?"
     rf"(?P<am_pm>(?i:[AP]\.?M\.?)|) ?{ZONE}(?: \(\w+\))?(?P<rest>|[ ,].*)$"
 )
+_BARE_CLOCKS = {  # 093000, 0930 or 09h30, 9 AM, and none
+    r"^([^:]*\d{4}[^:]*[ T]\d\d)(\d\d)(\d\d)": r"\1:\2:\3",
+    r"^(?:([^:]*\d{4}[^:]*[ T]\d\d)|([^:]*\d)h)(\d\d)": r"\1\2:\3",
+    r"^([^:]* \d\d?)( ?[AaPp][Mm])$": r"\1:00\2",
+    "^[^:]*$": r"\0 0:00",
+}
 _CLOCK_FORMAT = r"^([^:zZ]+)[ T,_-]%[HI]:%M(?::%S(?:[.,]%f)?)?(?: ?%p)?(?: ?%[zZ])?( %Y|)$"
 _MONTH, _DAY, _WEEKDAY = "(0?[1-9]|1[0-2])", r"([0-2]?\d|3[01])", "(?:[A-Za-z]+,? )?"
 _YEAR_LAST = rf"^{_WEEKDAY}(?P<a>\d\d?)[/.-] ?(?P<b>\d\d?)[/.-] ?(?P<year>\d{{4}}|\d\d)$"
 # pandas would swap a day and a month that do not fit, and make up a year or a day that is absent.
 _WHOLE_DAY = (
-    rf"^({_MONTH}/{_DAY}/\d+|{_WEEKDAY}\d{{4}}([/. -]+{_MONTH}([/. -]+{_DAY})?|{_MONTH}\d\d))$"
+    rf"^({_MONTH}/{_DAY}/\d+|{_WEEKDAY}\d{{4}}([/. -]+{_MONTH}([/. -]+{_DAY})?|{_MONTH}\d\d)\.?)$"
     rf"|^\D*({_DAY}\D+(\d\d|\d{{4}})|\d{{4}}\W[A-Za-z]+\W{_DAY}|[A-Za-z] \d{{4}})( at)?$"
 )
 _YEARS_AHEAD = 10  # a two-digit year further in the future is taken to be of the last century
@@ -54,8 +60,8 @@ def _parse_with_clock(
 ) -> tuple[np.ndarray, pa.Array | None]:
     if not pc.all(pc.match_substring(text, ":")).as_py():
         values, rows = distinct(text)
-        values = pc.replace_substring_regex(values, r"^(\d{8}T\d\d)(\d\d)(\d\d)", r"\1:\2:\3")
-        values = pc.replace_substring_regex(values, "^[^:]*$", r"\0 0:00")
+        for pattern, with_colons in _BARE_CLOCKS.items():
+            values = pc.replace_substring_regex(values, pattern, with_colons)
         dates, zones = _parse_with_clock(values, dayfirst, day_format)
         return dates[rows], None if zones is None else zones.take(rows)
 

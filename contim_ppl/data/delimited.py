@@ -18,11 +18,13 @@ from contim_ppl.data.messages import RowError, warn
 from contim_ppl.data.table import HEAD_ROWS, NameCounter, Table, has_time
 from contim_ppl.data.time_parts import rejoin_dates
 
-_DELIMITERS = "\t;|, "  # in order of preference: cells often hold the later ones
+_DELIMITERS = "\t;|,"  # in order of preference: cells often hold the later ones
+_MARK = re.compile(f"[{_DELIMITERS}]")
 _ONE_COLUMN = "\x1f"  # a separator that text does not hold
 _COMMENT = r"^\s*[#%]+(\s|[-=*!]|$)"  # "#general" is a label
+_is_remark = re.compile(rf"{_COMMENT}|\s*$").match
 _TOTAL = r"(?i)(grand )?(totals?|sum|summe|gesamt|totale|totaal|mean|average)\W*(\(.*\))?"
-_LONGEST_SAMPLED = 5_000  # characters of a line
+_QUOTED = r'(?<!\w)("[^"]*("|$))+'  # not the mark for inches in 5" disk
 _QUOTED_BLOCK_BYTES = 2**24  # a row must fit in a block, and a quoted cell can be a whole email
 
 
@@ -41,8 +43,8 @@ def read_delimited(
     names, first, width = _find_header(_cells(_head(data), delimiter), count_names, header, noun)
     columns, numbers, odd_rows = _parse(data, delimiter, first, width)
     columns += [pa.chunked_array([pa.repeat("", len(numbers))]) for _ in (names or [])[width:]]
-    odd_events = _odd_events(odd_rows, delimiter, width)
-    columns, numbers = _with_rows(columns, numbers, odd_events, noun)
+    if odd_events := _odd_events(odd_rows, delimiter, width):
+        columns, numbers = _with_rows(columns, numbers, odd_events, noun)
     if not (is_event := _is_event(columns, numbers, noun)).all():
         columns, numbers = [column.filter(is_event) for column in columns], numbers[is_event]
     while len(columns) > len(names or [0]) and _is_blank(columns[-1]):
@@ -67,24 +69,24 @@ def _head(data: bytes) -> list[str]:
     return list(itertools.takewhile(lambda s: _is_remark(s) or next(count) < HEAD_ROWS, lines))
 
 
-def _is_remark(text: str) -> bool:
-    return not text.strip() or bool(re.match(_COMMENT, text))
-
-
 def _sniff(head: list[str], count_names: NameCounter) -> str:
-    """The separator of the header, if that has a usual name, or else of the first events."""
-    lines = [line.strip("\n")[:_LONGEST_SAMPLED] for line in head if not _is_remark(line)]
-    untimed = (line for line in lines if not has_time(re.split("[\t;|, ]", line)))
-    scores = {line: count_names(re.split("[\t;|,]", line)) for line in untimed}
+    """The separator of the header, if that has a usual name, or else of the typical lines."""
+    lines = [line for line in head if not _is_remark(line)]
+    untimed = (line for line in lines if not has_time(re.split('[\t;|, "]', line)))
+    scores = {line: count_names(_MARK.split(line)) for line in untimed}
     header = max(scores, key=scores.__getitem__, default="")
     is_named = scores.get(header, 0) >= max(count_names(header.split()), 1)
-    below_titles = lines[len(lines) // 3 :]
-    unquoted = [line for line in below_titles if '"' not in line]  # quotes can mislead the sniffer
-    sample = header if is_named else "\n".join(unquoted or below_titles)
+    if not is_named and any(count_names(line.split()) > 2 for line in scores):
+        return " "  # a title can have two usual names among its words, but hardly three
+    # Quotes, titles and rows of unequal length each mislead the sniffer.
+    lines = re.sub(_QUOTED, "x", header if is_named else "".join(lines)).splitlines() or [""]
+    counts = [(line, len(_MARK.findall(line))) for line in lines[len(lines) // 3 :]]
+    usual = statistics.mode(count for _, count in reversed(counts))
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
     try:
-        return sniffer.sniff(sample, _DELIMITERS.strip(" " if is_named else "")).delimiter
+        sample = "\n".join(line for line, count in counts if count == usual)
+        return sniffer.sniff(sample, _DELIMITERS).delimiter
     except csv.Error:  # there is none: this is one column, or columns aligned with spaces
         return _ONE_COLUMN if is_named else " "
 
@@ -177,6 +179,7 @@ def _parse(
         pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"),
         pyarrow.csv.ReadOptions(
             column_names=names,
+            skip_rows_after_names=first - 1,
             block_size=_QUOTED_BLOCK_BYTES if has_quotes else None,
             use_threads=False,  # with threads Arrow does not know row numbers
         ),
@@ -190,14 +193,12 @@ def _parse(
             column_types=dict.fromkeys(names, pa.string()), check_utf8=False
         ),
     ).columns
-    numbers = np.arange(1, len(columns[0]) + len(odd_rows) + 1, dtype=np.int32)
-    if has_quotes and len(numbers) <= data.count(b"\n" if b"\n" in data else b"\r", 0, -1):
+    numbers = np.arange(first, stop := first + len(columns[0]) + len(odd_rows), dtype=np.int32)
+    if has_quotes and stop - 1 <= data.count(b"\n" if b"\n" in data else b"\r", 0, -1):
         _check_quotes(data, delimiter)  # fewer rows than lines: some cell runs on
     if odd_rows:
-        numbers = np.delete(numbers, np.array(list(odd_rows)) - 1)
-    start = int(np.searchsorted(numbers, np.int32(first)))
-    below = {number: text for number, text in odd_rows.items() if number >= first}
-    return [column[start:] for column in columns], numbers[start:], below
+        numbers = np.delete(numbers, np.array(list(odd_rows)) - first)
+    return columns, numbers, odd_rows
 
 
 def _odd_events(odd_rows: dict[int, str], delimiter: str, width: int) -> dict[int, list[str]]:
@@ -218,8 +219,6 @@ def _with_rows(
     """Put rows in their places, with blanks for the cells that they lack."""
     if too_long := [number for number, row in rows.items() if any(row[len(columns) :])]:
         raise _too_many_cells(np.array(too_long), noun, len(columns))
-    if not rows:
-        return columns, numbers
     order = np.argsort(numbers := np.append(numbers, list(rows)), kind="stable")
     for place, column in enumerate(columns):
         cells = pa.array(["".join(row[place : place + 1]) for row in rows.values()])
@@ -270,4 +269,4 @@ def _is_event(columns: list[pa.ChunkedArray], numbers: np.ndarray, noun: str) ->
             return is_event
         is_event[last] = False
         warn(f"Skipped {noun} {numbers[last]}, which sums up the table and is not an event.")
-    raise ValueError("There are no events below the header.")
+    raise ValueError("There are no events below the header. If there are, pass delimiter=.")

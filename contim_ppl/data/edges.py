@@ -152,6 +152,7 @@ class EdgeEvents(base.Events):
         rows = {"source": source, "target": target, "t": t, "message": message}
 
         is_loop = source == target
+        del source, target, t  # so that each copy below frees the one before
         if num_self_loops := int(is_loop.sum()):
             if is_loop.all():
                 raise ValueError(

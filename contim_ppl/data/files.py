@@ -3,11 +3,13 @@
 import bz2
 import codecs
 import dataclasses
+import functools
 import gzip
 import io
 import json
 import lzma
 import os
+import re
 import zipfile
 import zlib
 from pathlib import Path, PurePath
@@ -27,7 +29,7 @@ from contim_ppl.data.table import HEAD_ROWS, NameCounter, Table, has_time
 MAX_BYTES = 4 * 2**30
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # Western code pages cannot be told apart by a few names, so one stands for them all.
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252"]
+_PAGES = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 _EXACT_IN_EXCEL = 10**15
 
 
@@ -49,7 +51,7 @@ def read_table(
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
         check_size(file.metadata.num_rows)
         names = file.schema_arrow.names
-        return Table(names, len(names), lambda place: file.read([names[place]]).column(0))
+        return Table(names, len(names), functools.cache(lambda at: file.read([names[at]])[0]))
     data = data.encode() if isinstance(data, str) else _as_utf8(data, encoding)
     data = data.removeprefix(codecs.BOM_UTF8)
     if suffix in (".jsonl", ".ndjson", ".json"):
@@ -100,25 +102,19 @@ def _check_bytes(size: int) -> None:
 
 
 def _as_utf8(data: bytes, encoding: str | None) -> bytes:
-    found = (
-        encoding or chardet.detect(_telling_part(data), include_encodings=_ENCODINGS)["encoding"]
-    )
-    if not encoding and "1252" in str(found):
-        warn(f"Read the file as {found}. If names look wrong, pass encoding=.")
+    if not encoding:
+        if data.isascii():  # the same in every code page
+            return data
+        encoding = chardet.detect(data, max_bytes=len(data), include_encodings=_PAGES)["encoding"]
+        if "1252" in str(encoding):
+            warn(f"Read the file as {encoding}. If names look wrong, pass encoding=.")
     try:
-        return data if found == "ascii" and not encoding else data.decode(found or "utf-8").encode()
+        return data.decode(encoding or "utf-8").encode()
     except (UnicodeError, LookupError) as error:
         raise ValueError(
             f"Cannot read it as text ({error}). Pass encoding=, or give a compressed, Parquet or "
             "Excel file its usual suffix."
         ) from error
-
-
-def _telling_part(data: bytes, size: int = 2**16) -> bytes:
-    """The text round the first accent, since ASCII is the same in every code page."""
-    starts = (at for at in range(0, len(data), size) if not data[at : at + size].isascii())
-    start = next(starts, len(data) - 1)
-    return data[start : start + 2 * size]
 
 
 def _sheet_as_csv(data: bytes, sheet: str | int | None) -> bytes:
@@ -150,20 +146,17 @@ def _cell_text(value: Any) -> str:
 
 def _read_json(text: str) -> Table:
     """One record a line, or one array of records. Numbers stay text, so long ids stay exact."""
-    is_array = text.lstrip().startswith("[")
-    lines = {n: line for n, line in enumerate(io.StringIO(text, None), 1) if line.strip()}
+    if not text.lstrip().startswith("["):
+        text = "[" + re.sub(r"\}(?=\s*[\r\n]\s*\{)", "},", text.rstrip()) + "]"
     try:
-        array = text if is_array else f"[{','.join(lines.values())}]"
-        records = json.loads(array, parse_int=str, parse_float=str)
+        records = json.loads(text, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
-        line = error.lineno if is_array else list(lines)[min(error.lineno, len(lines)) - 1]
         raise ValueError(
-            f"Line {line} is not JSON ({error.msg}). Give one record a line, like "
+            f"Line {error.lineno} is not JSON ({error.msg}). Give one record a line, like "
             '{"sender": "a", "receiver": "b", "time": 1}, or one array of them.'
         ) from error
     if not records or not all(isinstance(record, dict) for record in records):
         raise ValueError("There are no events: each must be a JSON object with named fields.")
     names = list({name: None for record in records for name in record})
-    is_lined = len(lines) == len(records) and not is_array
-    rows = ("line", np.array(list(lines))) if is_lined else ("record", np.arange(len(records)) + 1)
+    rows = "record", np.arange(len(records)) + 1
     return Table(names, len(names), lambda place: [r.get(names[place]) for r in records], rows)

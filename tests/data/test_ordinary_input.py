@@ -196,6 +196,9 @@ def test_an_ambiguous_zone_is_refused():
     ("written", "time_format"),
     [
         ("20240113T093000", None),
+        ("2024-01-13T0930", None),
+        ("13/01/2024 9h30", None),
+        ("2024. 01. 13. 9:30", None),
         ("09:30 13/01/2024", None),
         (20240113093000, "%Y%m%d%H%M%S"),
         ("2024-01-13 930", "%Y-%m-%d %H%M"),
@@ -204,6 +207,11 @@ def test_an_ambiguous_zone_is_refused():
 )
 def test_compact_and_reordered_dates(written, time_format):
     assert times_of(events_at([written], time_format=time_format)) == [MORNING]
+
+
+def test_a_year_is_not_taken_for_a_clock():
+    events = events_at(["Jan 13 2024", "13 January 2024 9 PM"])
+    assert times_of(events) == [pd.Timestamp("2024-01-13"), pd.Timestamp("2024-01-13 21:00")]
 
 
 @pytest.mark.parametrize("written", ["Jan 5 09:30", "09:30", "2024-01-13 24:30", "2024-01-13 9:61"])

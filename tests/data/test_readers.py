@@ -64,6 +64,7 @@ SPELLINGS = {
     "decimal commas, no header": BODY.replace(",", ";").replace(".", ","),
     "thousands points": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
     "thousands commas": CLEAN.replace("1234.75", '"1,234.75"'),
+    "spaces and decimal commas": CLEAN.replace(",", " ").replace(".", ","),
     "Windows line ends": CLEAN.replace("\n", "\r\n"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
@@ -157,6 +158,22 @@ def test_date_and_clock_as_typed_cells(read):
     )
     assert cp.EdgeEvents.from_frame(frame).start == moment
     assert read(workbook(a=frame), "a.xlsx").start == moment
+
+
+@pytest.mark.parametrize("delimiter", ",;|\t ")
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("names", [['Cy "the" Fox', '5" disk'], ["Smith, J.", "Ray, B."]])
+def test_quotes_do_not_hide_the_separator(read, delimiter, quoting, header, names):
+    rows = [(*names, 10), (*names[::-1], 20), (*names, 30)]
+    frame = pd.DataFrame(rows, columns=FRAME.columns)
+    text = frame.to_csv(sep=delimiter, quoting=quoting, header=header, index=False)
+    assert rows_of(read(text)) == rows
+
+
+def test_rows_of_unequal_length_do_not_hide_the_separator(read):
+    with pytest.warns(cp.DataWarning, match="Dropped 1 row"):
+        assert len(read("a,b,1\nb,a,2\nc,a\na,c,4\n", drop_missing=True)) == 3
 
 
 def test_a_whole_email_in_a_cell(read):
