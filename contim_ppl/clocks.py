@@ -12,7 +12,7 @@ from contim_ppl.arguments import check_counts
 from contim_ppl.arrays import stable_order
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
-from contim_ppl.data.ticks import tick_of
+from contim_ppl.data.ticks import step_of, tick_of
 from contim_ppl.data.timeline import Timeline
 
 Events = EdgeEvents | EventStreams
@@ -95,7 +95,7 @@ class Clock:
 def calendar(events: EdgeEvents, cells: int = 256) -> Clock:
     """Even cells over the events' window; fewer if the timestamps are too coarse for so many."""
     edges = np.linspace(0, _span(events), _checked(cells) + 1)
-    edges = _between_lattice_points(edges, events.resolution)
+    edges = _between_lattice_points(edges, step_of(events))
     return Clock("calendar", (*(events.t_start + edges[:-1]).tolist(), events.t_end))
 
 
@@ -127,22 +127,24 @@ def periodic(events: EdgeEvents, period: Any, cells: int = 168) -> Clock:
     length = events.timeline.duration(period)
     if not 0 < length < np.inf:
         raise ValueError(f"period={period!r} must be a positive length of time.")
-    cells = min(_checked(cells), int(length / events.resolution + 1e-6))
+    step = step_of(events)
+    cells = min(_checked(cells), int(length / step + 1e-6))
     if cells < 2:
         raise ValueError(
             f"period={period!r} is too short for timestamps that are "
-            f"{events.timeline.describe(events.resolution)} apart. Give a longer period."
+            f"{events.timeline.describe(step)} apart. Give a longer period."
         )
-    edges = np.linspace(0, length, cells + 1) - events.resolution / 2
+    edges = np.linspace(0, length, cells + 1) - step / 2
     return Clock("periodic", tuple(edges.tolist()))
 
 
 def _lag_clock(edges: np.ndarray, events: Events) -> Clock:
-    tick = tick_of(events)
-    if not 0 < tick <= edges[-1] or len(edges) < 3:
-        return Clock("lag", tuple(_between_lattice_points(edges, events.resolution).tolist()))
-    later = _between_lattice_points(np.delete(edges, 1), tick)[1:]
-    return Clock("lag", (0.0, tick / 2, *later.tolist()), tick)
+    if not (tick := tick_of(events)) or len(edges) < 3:
+        return Clock("lag", tuple(_between_lattice_points(edges, step_of(events)).tolist()))
+    # A lag of whole ticks is seen in full or not at all, so the last edge too lies between two.
+    end = (np.floor(edges[-1] / tick + 1e-6) + 0.5) * tick
+    later = _between_lattice_points(np.r_[0, edges[2:-1], end], tick)[1:]
+    return Clock("lag", (0.0, tick / 2, *later[later > tick].tolist()), tick)
 
 
 def _between_lattice_points(edges: np.ndarray, step: float) -> np.ndarray:

@@ -41,52 +41,57 @@ class Kernel(NamedTuple):
 
 @numerics()
 def unconfounded(
-    fit: Posterior, risk: RiskSet, kernels: dict[int, Kernel], slow_lags: Sequence[float]
+    fit: Posterior, kernels: dict[int, Kernel], slow_lags: Sequence[float]
 ) -> dict[int, Kernel]:
     """The kernels as they would be with a rhythm, and if they went on to the last of `slow_lags`.
 
     Args:
         fit: The posterior.
-        risk: That of its events.
         kernels: By the number of their term.
         slow_lags: The horizon, and the further edges of the bands that must be seen.
     """
-    own, end = with_new_nodes(fit.average_rate, risk), min(k.clock.span for k in kernels.values())
-    rhythm = None if own.rhythm_clock else repeating_rhythm(fit.as_edges(fit.events))
+    horizon, end = slow_lags[0], min(kernel.clock.span for kernel in kernels.values())
+    bands = np.union1d(_SHORT_BANDS * min(horizon, end), slow_lags)
+    bands = np.union1d(bands, [3 * end] if 4 * end < horizon else [])
+    own = _extended(fit.average_rate, bands)
+    # Realizations of streams are laid end to end, and must stay out of the longer kernels' reach.
+    longer = dataclasses.replace(fit, rates=own)
+    rhythm = None if own.rhythm_clock else repeating_rhythm(longer.as_edges(fit.events))
     if rhythm is None and end >= slow_lags[-1]:
         return kernels
-    bands = np.union1d(_SHORT_BANDS * min(slow_lags[0], end), slow_lags)
-    bands = np.union1d(bands, [3 * end] if 4 * end < slow_lags[0] else [])
-    own = rival = _extended(own, bands)
-    if rhythm:
-        rival = dataclasses.replace(own, rhythm_clock=rhythm[0], rhythm=rhythm[1])
+    risk = RiskSet(longer.ordered(fit.events).events)
+    own = with_new_nodes(own, risk)
     clocks = {term: s.clock for term, s in enumerate(own.specs) if s.relation and s.clock}
-    parts = [
-        np.searchsorted(bands, clocks[term].edges[:-1], "right") + 1
-        if term in clocks
-        else np.zeros(1, int)
-        for term in range(len(own.specs))
-    ]
-    regression = BandRegression(rival, risk, fit.ordered_labels, parts)
-    met, factors = lag_exposures(regression.exposures, rival.draw(None)), list(own.factors)
-    for term, kernel in kernels.items():
-        curve = _carried_on(factors[term].curve, clocks[term], kernel.clock.size)
-        curve = _without_ripples(curve, clocks[term], parts[term]) if rhythm else curve
+    parts, factors = [np.zeros(1, int)] * len(own.specs), list(own.factors)
+    for term, clock in clocks.items():
+        parts[term] = np.searchsorted(bands, clock.edges[:-1], "right") + 1
+        curve = _carried_on(factors[term].curve, clock, kernels[term].clock.size)
+        curve = _without_ripples(curve, clock, parts[term]) if rhythm else curve
         factors[term] = factors[term]._replace(curve=curve)
-    refit = regression.fitted(dataclasses.replace(rival, factors=tuple(factors)))
+    rival = Rate(own.specs, tuple(factors), *(rhythm or (own.rhythm_clock, own.rhythm)))
+    regression = BandRegression(rival, risk, fit.ordered_labels, parts)
+    refit = regression.fitted(rival)
     if refit.log_likelihood - regression.fitted(own).log_likelihood < _CLEARLY_BETTER:
         return kernels
-    corrected = {}
-    for term, kernel in kernels.items():
-        clock, events, time = clocks[term], refit.events[term], met[term].time
-        draws = np.pad(kernel.draws, [(0, 0), (0, 0), (0, clock.size - kernel.clock.size)])
-        mean, same_band = draws.mean(axis=0), parts[term][:, None] == parts[term]
-        ratio = events.sum(axis=0) @ same_band / ((mean.sum(axis=0) * time) @ same_band + 1e-9)
-        # Past the horizon only the level matters, so the kernel takes the regression's shape.
-        slow = events / np.maximum(time, 1e-300) + (draws - mean) * np.minimum(ratio, 1)
-        draws = np.where(clock.edges[:-1] < slow_lags[0], draws * ratio, np.maximum(slow, 0))
-        corrected[term] = Kernel(clock, draws, met[term])
-    return corrected
+    met = lag_exposures(regression.exposures, rival.draw(None))
+    return {
+        term: _rescaled(
+            Kernel(clock, kernels[term].draws, met[term]), refit.events[term], parts[term], horizon
+        )
+        for term, clock in clocks.items()
+    }
+
+
+def _rescaled(kernel: Kernel, events: np.ndarray, band: np.ndarray, horizon: float) -> Kernel:
+    """The kernel on its whole clock, with each band explaining as many events as in `events`."""
+    clock, time, same_band = kernel.clock, kernel.exposure.time, band[:, None] == band
+    draws = np.pad(kernel.draws, [(0, 0), (0, 0), (0, clock.size - kernel.draws.shape[2])])
+    mean = draws.mean(axis=0)
+    ratio = events.sum(axis=0) @ same_band / ((mean.sum(axis=0) * time) @ same_band + 1e-9)
+    # Past the horizon only the level matters, so the kernel takes the regression's shape.
+    slow = events / np.maximum(time, 1e-300) + (draws - mean) * np.minimum(ratio, 1)
+    draws = np.where(clock.edges[:-1] < horizon, draws * ratio, np.maximum(slow, 0))
+    return kernel._replace(draws=draws)
 
 
 def _extended(rate: Rate, bands: np.ndarray) -> Rate:

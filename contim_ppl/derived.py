@@ -109,7 +109,10 @@ def with_chains(
 ) -> xr.Dataset:
     """A dataset from arrays whose first axis holds one chain after another."""
     arrays = {
-        name: (("chain", "draw", *dims), values.reshape(chains, -1, *values.shape[1:]))
+        name: (
+            ("chain", "draw", *dims),
+            values.reshape(chains, len(values) // chains, *values.shape[1:]),
+        )
         for name, (dims, values) in variables.items()
     }
     dataset = xr.Dataset(arrays)

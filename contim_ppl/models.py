@@ -105,22 +105,21 @@ def exponential_hawkes(events: EdgeEvents, components: int = 5, max_lag: Any = N
 
     Three fixed, slow decays hold the lasting ties, which would otherwise capture the learned one.
     """
-    lags, slow = clocks.log_lag(events, max_lag=max_lag), np.array([50, 12, 3])
+    lags = clocks.log_lag(events, max_lag=max_lag)
+    slow = np.array([1.5, 6, 30]) * max((events.t_end - events.t_start) / 100, 1.5 * lags.tick)
     with component_plate(components):
         scale = numpyro.sample("pi_scale", dist.Exponential(components / pair_rate(events)))
         with numpyro.plate("node", events.num_nodes):
             pi = numpyro.sample("pi", dist.Gamma(0.5, 0.5))
     v = numpyro.sample("v", dist.Exponential(1.0))
-    span = events.t_end - events.t_start
-    quick = lags.centres[lags.edges[:-1] < span / 100]
+    quick = lags.centres[lags.edges[:-1] < slow[0]]
     log_decay = numpyro.sample("log_decay", dist.Normal(-np.log(quick).mean(), 3.0))
     with component_plate(len(slow), "slow_decay"):
         ties = numpyro.sample("ties_scale", dist.Gamma(0.5, 2.0))
-    lasting = exponential_curve(lags, slow / span)
     terms = [
         background(scale, sender=pi, receiver=pi),
         excitation(relations.REPLY, v, exponential_curve(lags, jnp.exp(log_decay))),
-        excitation(relations.REPLY, ties, lasting, name="ties"),
+        excitation(relations.REPLY, ties, exponential_curve(lags, 1 / slow), name="ties"),
     ]
     numpyro.sample("events", EdgeProcess(events, terms), obs=events)
 

@@ -7,6 +7,7 @@ from scipy.ndimage import median_filter
 
 from contim_ppl.clocks import Clock, periodic
 from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.data.ticks import step_of
 from contim_ppl.likelihood.overlap import TimeOverlap
 from contim_ppl.risk import RiskSet
 
@@ -23,7 +24,7 @@ def usual_periods(events: EdgeEvents) -> tuple[list[float], float | None]:
     """Of a day and a week, those that the window and the timestamps can show; and the day."""
     day, span = events.timeline.day or strongest_period(events), events.t_end - events.t_start
     choices = [day, 7 * day] if day else []
-    return [period for period in choices if 3 * events.resolution <= period <= span / 1.5], day
+    return [period for period in choices if 3 * step_of(events) <= period <= span / 1.5], day
 
 
 def rhythm_cells(period: float, day: float | None) -> int:
@@ -62,7 +63,7 @@ def strongest_period(events: EdgeEvents) -> float | None:
     """
     span = events.t_end - events.t_start
     share = (np.unique(events.t[events.num_history :]) - events.t_start) / (span or 1.0)
-    highest = int(min(_BINS / 8, span / events.resolution / 6, len(share)))
+    highest = int(min(_BINS / 8, span / step_of(events) / 6, len(share)))
     if highest < _FEWEST_CYCLES + _NEIGHBOURS:
         return None
     counts = np.bincount((share * (_BINS - 1)).round().astype(int), minlength=_BINS)

@@ -15,7 +15,7 @@ from contim_ppl.data.streams import EventStreams
 from contim_ppl.prediction import Prediction
 from contim_ppl.rate import Rate
 from contim_ppl.relations import Edges
-from contim_ppl.tick_order import TickOrder, order_within
+from contim_ppl.tick_order import TickOrder, order_within, whole_ticks
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -96,8 +96,12 @@ class Posterior:
             name += "_"
         return name
 
+    def in_ticks(self, events: Any) -> EdgeEvents:
+        """`as_edges`, and on a coarse clock with a window of whole ticks."""
+        return whole_ticks(self.as_edges(events), self.rates.tick)
+
     def ordered(self, events: Any) -> TickOrder:
-        """`as_edges`, and on a coarse clock in the order that a fit gives each tick's events."""
+        """`in_ticks`, in the order that a fit gives each tick's events."""
         return order_within(self.as_edges(events), self.rates.tick)
 
     @property
@@ -120,7 +124,7 @@ class Posterior:
         members = (
             [self.mean_rate] if self.mean_rate else map(self.rates.draw, range(self.num_rates))
         )
-        return Prediction([own.reweighted(self.scoring) for own in members], self.as_edges(events))
+        return Prediction([own.reweighted(self.scoring) for own in members], self.in_ticks(events))
 
     def log_likelihood(self, events: Any) -> float:
         """Σ log λ − ∫λ over the window of `events` and all pairs at risk, for λ of `intensity`."""

@@ -15,6 +15,7 @@ from contim_ppl.cumulants.record import Record
 from contim_ppl.curves import SigmoidCurve, sample_curve, sample_kernel
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
+from contim_ppl.data.ticks import step_of
 from contim_ppl.kernels import Kernel, Periodic
 from contim_ppl.periods import rhythm_cells, usual_periods
 from contim_ppl.process import Labels
@@ -49,7 +50,7 @@ def covariance_range(streams: EventStreams) -> float | None:
     """The lag past which streams show no more covariance; None if they are too few to say."""
     if len(streams) < 50 or np.all(streams.t_end <= streams.t_start):
         return None
-    return max(choose_bandwidth(Record.of(streams)).value, 4 * streams.resolution)
+    return max(choose_bandwidth(Record.of(streams)).value, 4 * step_of(streams))
 
 
 def component_plate(components: int, name: str = "component") -> numpyro.plate:

@@ -12,7 +12,7 @@ from contim_ppl.posterior import Posterior
 from contim_ppl.prediction import Prediction, with_new_nodes
 from contim_ppl.risk import RiskSet
 
-_BANDS = np.array([1, 4, 16, 64, 256])  # in ticks
+_LAG_BANDS = np.array([1, 4, 16, 64, 256])  # in ticks
 _PRIOR_EVENTS = 10.0
 
 
@@ -21,11 +21,11 @@ def scoring_multipliers(fit: Posterior) -> tuple[np.ndarray, ...]:
     """For each term, what its cells are multiplied by; nothing if the clock is fine."""
     if not (tick := fit.rates.tick):
         return ()
-    risk, seen, parts = RiskSet(fit.as_edges(fit.events)), [], []
+    risk, seen, parts = RiskSet(fit.in_ticks(fit.events)), [], []
     for term, spec in enumerate(fit.rates.specs):
         lags = spec.clock.edges[:-1] / tick if spec.relation and spec.clock else np.zeros(1)
         seen.append((lags > 0) | (not (spec.clock and spec.clock.tick)))
-        parts.append(term * (len(_BANDS) + 1) + np.searchsorted(_BANDS, lags))
+        parts.append(term * (len(_LAG_BANDS) + 1) + np.searchsorted(_LAG_BANDS, lags))
     rate = with_new_nodes(fit.average_rate, risk).reweighted(seen)
     labels = None if rate.labelled_reply is None else Prediction([rate], risk.events).labels
     refit = BandRegression(rate, risk, labels, parts).fitted(rate, _PRIOR_EVENTS)

@@ -19,10 +19,11 @@ from contim_ppl.risk import RiskSet
 
 AnyFit = TypeVar("AnyFit", bound=Posterior)
 
-_HORIZONS = np.array([0.01, 0.02, 0.04])  # shares of the recorded time
+_FEWEST_TICKS = 10  # with fewer, the next tick is needed to show the slow level
 _MOST_OFFSPRING = 0.75  # past it, cascades outlast a kernel over fourfold, as lasting ties do
 _BANDS = np.array([1, 3, 9])  # the slow level is read off the lags between these many horizons h
 _DECAYS = np.linspace(-0.7, 0.7, 29)  # per horizon; what decays faster is the tail of triggering
+_RECORDED = 0.01  # of the triggers; at a lag that fewer were followed for, a kernel is all prior
 _TINY = 1e-300
 
 
@@ -38,8 +39,8 @@ def split_kernels(fit: AnyFit, horizon: float | None = None) -> AnyFit:
         for term, spec in enumerate(specs)
         if spec.relation and spec.clock
     }
-    horizon = horizon or _default_horizon(list(kernels.values()), risk.duration)
-    corrected = unconfounded(fit, risk, kernels, (horizon * _BANDS).tolist())
+    horizon = horizon or _default_horizon(list(kernels.values()), *_horizon_range(fit, risk))
+    corrected = unconfounded(fit, kernels, (horizon * _BANDS).tolist())
     excess = [_excess(corrected[n], horizon)[..., : own.clock.size] for n, own in kernels.items()]
     parts = {
         term: np.minimum(own / np.maximum(kernel.offspring, _TINY), 1)
@@ -56,16 +57,24 @@ def split_kernels(fit: AnyFit, horizon: float | None = None) -> AnyFit:
     )
 
 
-def _default_horizon(kernels: list[Kernel], duration: float) -> float:
-    """A hundredth of the recorded time; up to four times that, if the kernels die away there."""
+def _horizon_range(fit: Posterior, risk: RiskSet) -> tuple[float, float]:
+    """From a hundredth of the recorded time to four, as far as realizations and clocks allow."""
+    longest, tick = float(np.max(fit.events.t_end - fit.events.t_start)), fit.rates.tick
+    clocks = [spec.clock for spec in fit.rates.specs if spec.relation and spec.clock]
+    shortest = 1.5 * tick if 0 < _FEWEST_TICKS * tick < longest else min(c.cuts[1] for c in clocks)
+    usual = min(risk.duration / 100, longest / 40)
+    return max(usual, shortest), max(4 * usual, shortest)
+
+
+def _default_horizon(kernels: list[Kernel], shortest: float, longest: float) -> float:
+    """The shortest horizon; or a longer one, if the kernels die away there."""
 
     def within(lags: np.ndarray) -> Any:
         running = (np.cumsum(own.offspring.mean(axis=0).sum(axis=0)) for own in kernels)
         pairs = zip(kernels, running, strict=True)
         return sum(np.interp(lags, own.clock.edges, np.append(0, sums)) for own, sums in pairs)
 
-    least = max(max(own.clock.edges[1], 1.5 * own.clock.tick) for own in kernels)
-    choices = np.maximum(_HORIZONS * duration, least)
+    choices = np.minimum(shortest * np.array([1, 2, 4]), longest)
     octave = within(2 * choices) - within(choices)
     has_died = (octave < octave[0] / 2) & (within(choices) < _MOST_OFFSPRING)
     return float(choices[np.where(has_died, octave, np.inf).argmin()])
@@ -75,7 +84,8 @@ def _excess(kernel: Kernel, horizon: float) -> np.ndarray:
     """Each cell's offspring within the horizon, less those of the slow level. It has signs."""
     edges, (time, rhythm) = kernel.clock.edges, kernel.exposure
     # The rhythm favours some lags, and does so for lasting and triggered events alike.
-    seen = np.diff(edges) * rhythm * (edges[:-1] >= horizon)
+    is_recorded = time / np.diff(edges) > _RECORDED * time[0] / edges[1]
+    seen = np.diff(edges) * rhythm * (is_recorded & (edges[:-1] >= horizon))
     before, lengths = np.cumsum(seen) - seen, horizon * np.diff(_BANDS)
     is_near = before < lengths[0]
     is_far = ~is_near & (before < before[~is_near].min(initial=np.inf) + lengths[1])
@@ -94,8 +104,7 @@ def _excess(kernel: Kernel, horizon: float) -> np.ndarray:
     inwards = np.exp(-decay * (within[1:] + within[:-1]) / (2 * horizon))
     level = mean(heights, is_near) * inwards / mean(np.exp(-decay * lags), is_near)
     level = level * (seen @ is_near > 0)
-    # A lag that the recording never held is all prior.
-    return (kernel.draws - level * rhythm) * np.diff(within) * (time > 0)
+    return (kernel.draws - level * rhythm) * np.diff(within) * is_recorded
 
 
 def _netted(excess: list[np.ndarray]) -> list[np.ndarray]:

@@ -40,6 +40,8 @@ def stand_ins(messages, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     messages.to_csv("messages.csv", index=False)
     messages.assign(side=np.resize(["bid", "ask"], len(messages))).to_csv("trades.csv", index=False)
+    edits = "user_id,item_id,timestamp,state_label,features\n0,0,0.0,0,1,2\n1,0,36.0,0,3,4\n"
+    Path("wikipedia.csv").write_text(edits)
     people = {"name": NAMES, "age": range(30, 38), "team": ["red", "blue"] * 4}
     pd.DataFrame(people).to_csv("people.csv", index=False)
     unix = messages.assign(time=(messages["time"] - pd.Timestamp(0)).dt.total_seconds())

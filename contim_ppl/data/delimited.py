@@ -129,6 +129,7 @@ def _find_header(
     else:
         above = 0
         _check_not_numbered_header([rows[number] for number in wide[:2]])
+        _check_not_title([rows[number] for number in wide])
 
     events = [n for n in wide if n in timed and all(rows[n])] if above else plain
     if skipped := [number for number in events if number < (above or first)]:
@@ -149,6 +150,17 @@ def _check_not_numbered_header(rows: list[list[str]]) -> None:
             f"The first row, {', '.join(first)}, may be an event or a header that numbers the "
             "columns. Pass header=True or header=False."
         )
+
+
+def _check_not_title(rows: list[list[str]]) -> None:
+    """A title such as "Calls in May, 2024" has the two cells of a stream's event."""
+    if len(rows) > 2 and len(rows[0]) == 2:
+        first, *others = (bool(re.search(r"[^\W\d]\s+\w", row[0])) for row in rows)
+        if first and not any(others):
+            raise ValueError(
+                f"The first row, {', '.join(rows[0])}, may be an event or a title. Pass "
+                'header=False if it is an event, and else start it with "# ".'
+            )
 
 
 def _rewritten(data: bytes, pattern: str, replacement: str) -> bytes:

@@ -19,8 +19,8 @@ from contim_ppl.data.labels import (
 )
 from contim_ppl.data.lattice import resolution_of
 from contim_ppl.data.messages import counted, warn
-from contim_ppl.data.ordering import sort_edge_rows, take_rows
-from contim_ppl.data.receivers import message_numbers, receiver_cells, split_receivers
+from contim_ppl.data.ordering import group_numbers, sort_edge_rows, take_rows
+from contim_ppl.data.receivers import receiver_cells, split_receivers
 from contim_ppl.data.silence import warn_of_silence
 from contim_ppl.data.summary import Summary, summarize_edges
 from contim_ppl.data.timeline import Timeline
@@ -82,7 +82,7 @@ class EdgeEvents(base.Events):
         num_self_loops: Self-loops in the input, which were set aside.
         num_dropped: Rows of the input left out as incomplete or later than `end`.
         message: A number for each row, int32, shared by the rows that were one message. None
-            if every event is a message of its own.
+            if the input did not say.
     """
 
     nodes: np.ndarray
@@ -148,7 +148,7 @@ class EdgeEvents(base.Events):
         network, source, target = _network(
             sender, receiver, timeline, nodes, directed, bipartite, presence, gaps
         )
-        message = None if message is None else message_numbers(message, source, t)
+        message = None if message is None else group_numbers(t, source, message)
         rows = {"source": source, "target": target, "t": t, "message": message}
 
         is_loop = source == target

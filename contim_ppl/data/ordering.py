@@ -84,3 +84,12 @@ def _sort_within(
     key.sort()
     mask = 2**bits - 1
     return key >> bits & mask, key & mask
+
+
+def group_numbers(*keys: np.ndarray) -> np.ndarray:
+    """Numbers from 0 that are equal where all the keys are."""
+    order = np.lexsort(keys[::-1])
+    changes = np.any([np.diff(key[order]) != 0 for key in keys], axis=0)
+    groups = np.empty(len(order), np.int64)
+    groups[order] = np.append(0, np.cumsum(changes))
+    return groups

@@ -58,17 +58,6 @@ def split_receivers(
     return as_labels(lists.flatten(), "receiver"), pc.list_parent_indices(lists).to_numpy()
 
 
-def message_numbers(*keys: np.ndarray) -> np.ndarray | None:
-    """A number for each row, shared by rows that agree in every key; None if no rows do."""
-    order = np.lexsort(keys)
-    is_new = np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)
-    if is_new.all():
-        return None
-    numbers = np.empty(len(order), np.int32)
-    numbers[order] = np.append(0, np.cumsum(is_new))
-    return numbers
-
-
 def _as_one_text(cell: Any) -> Any:
     if isinstance(cell, dict):
         raise ListsError("receiver")

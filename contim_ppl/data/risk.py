@@ -149,7 +149,7 @@ def _encode_periods(periods: Any, timeline: Timeline, name: str) -> np.ndarray:
     for side in (0, 1):
         given = [row for row, pair in enumerate(pairs) if not pd.isna(pair[side])]
         try:
-            t[given, side] = timeline.encode([pairs[row][side] for row in given])
+            t[given, side] = timeline.encode([pairs[row][side] for row in given]) if given else []
         except ValueError as error:
             raise ValueError(f"{name} is not usable. {error}") from None
     if len(backwards := np.flatnonzero(t[:, 0] > t[:, 1])):

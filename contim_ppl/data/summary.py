@@ -115,10 +115,7 @@ def _tie_rows(is_tied: np.ndarray, same_labels: np.ndarray) -> list[tuple[str, i
 def _notes(is_tied: np.ndarray, resolution: float, timeline: Timeline) -> list[str]:
     notes = []
     if is_tied.sum() > _MANY_TIES * len(is_tied) or resolution >= 0.999 * (timeline.day or np.inf):
-        notes.append(
-            f"Lags under {timeline.describe(resolution)} cannot be resolved, "
-            "and events with equal times never excite each other."
-        )
+        notes.append(f"Lags under {timeline.describe(resolution)} cannot be resolved.")
     if timeline.unit is None:
         notes.append('Times have no unit. State one, such as unit="s", for daily rhythms.')
     return notes

@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.data.ordering import group_numbers
 from contim_ppl.data.streams import EventStreams
 
 _NOTABLE_TIES = 0.01  # of the events; with fewer, under 0.01 of a branching ratio is hidden
@@ -24,12 +25,13 @@ def tick_of(events: EdgeEvents | EventStreams) -> float:
     gaps = np.diff(t)
     if not (gaps > 0).any() or not (gaps == 0).any():
         return 0.0
-    # Dates in a time zone lie on a lattice of hours, but no two are closer than 23.
-    tick = max(events.resolution, float(gaps[gaps > 0].min()))
+    tick = _nominal_step(gaps[gaps > 0], events.resolution)
     instant, hidden = np.append(0, np.cumsum(gaps != 0)), 0
     if getattr(events, "directed", True):
         met = group_numbers(np.tile(instant, 2), np.append(sender, receiver))
-        hidden += group_numbers(met, np.tile(sender, 2)).max() - met.max()  # further senders
+        message = getattr(events, "message", None)
+        author = np.tile(sender if message is None else message[-_LATEST:], 2)
+        hidden += group_numbers(met, author).max() - met.max()  # further messages at a node
     # On a clock that is mostly idle, a pair's second row in one tick is a duplicate.
     is_crowded = np.mean(gaps[gaps > 0] < 1.5 * tick) > _CROWDED_TICKS
     if is_crowded or isinstance(events, EventStreams):
@@ -37,10 +39,15 @@ def tick_of(events: EdgeEvents | EventStreams) -> float:
     return tick if hidden >= max(_NOTABLE_TIES * len(t), _FEWEST_TIES) else 0.0
 
 
-def group_numbers(*keys: np.ndarray) -> np.ndarray:
-    """Numbers from 0 that are equal where all the keys are."""
-    order = np.lexsort(keys[::-1])
-    changes = np.any([np.diff(key[order]) != 0 for key in keys], axis=0)
-    groups = np.empty(len(order), np.int64)
-    groups[order] = np.append(0, np.cumsum(changes))
-    return groups
+def step_of(events: EdgeEvents | EventStreams) -> float:
+    """The step between the times that could be recorded, which no cell of a clock should split."""
+    return tick_of(events) or events.resolution
+
+
+def _nominal_step(gaps: np.ndarray, resolution: float) -> float:
+    """Months, years and the dates of a time zone are uneven, and lie on a far finer lattice."""
+    if gaps.min() < 1.5 * resolution:
+        return resolution
+    single = gaps[gaps < 1.5 * gaps.min()]
+    usual, mean = float(np.median(single)), float(single.mean())
+    return usual if abs(mean / usual - 1) < 0.01 else mean

@@ -178,6 +178,7 @@ class Futures:
         """The roots of as many futures as there are levels, and the future of each."""
         rng, size = self._rng, len(levels)
         rate = self._outlook.at_level(scaled(rate, range(len(rate.specs)), size), levels.mean())
+        rate = rate.keeping_ticks()
         broods = [Simulator(rate, self._risk, rng).immigrants()]
         for age, (rows, roots) in enumerate(self._strata):
             # Old events cause little each, so every n-th stands for n of them.

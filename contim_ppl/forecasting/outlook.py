@@ -44,7 +44,7 @@ class Outlook:
     def __init__(self, fit: Posterior, window: ForecastWindow) -> None:
         risk, t_start, events = window.simulated, window.t_start, window.events
         self.fit, self.risk, self._t_start = fit, risk, t_start
-        self._earlier = 0.0 if window.recorded is None else fit.rates.tick / 2
+        self._earlier = window.earlier
         average = self._in_step(fit.average_rate)
         self._prediction = Prediction([average], events)
         can_filter = len(risk.history) >= _FEWEST_EVENTS and events.t[0] < events.t_start

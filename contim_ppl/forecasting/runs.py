@@ -64,7 +64,7 @@ def simulate(
         rate = outlook.at_level(outlook.draw(int(rng.integers(fit.num_rates))), level)
         labels = outlook.history_labels(np.arange(len(risk.history)), rng)
         edges = Simulator(rate.keeping_ticks(), risk, rng, cap).run(labels).edges
-        results.append(window.filled(edges, fit.rates.reach))
+        results.append(window.filled(edges, fit.rates))
     return results if num_samples else results[0]
 
 

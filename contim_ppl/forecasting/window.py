@@ -12,11 +12,12 @@ from contim_ppl.data.labels import label_index
 from contim_ppl.data.silence import silences
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.posterior import Posterior
+from contim_ppl.rate import Rate
 from contim_ppl.relations import Edges
 from contim_ppl.risk import RiskSet
 from contim_ppl.simulation import with_window
 from contim_ppl.stream_process import as_streams
-from contim_ppl.tick_order import order_within
+from contim_ppl.tick_order import order_within, stamped
 
 _NODE_FIELDS = ("nodes", "can_send", "can_receive", "t_join", "t_leave")
 
@@ -31,7 +32,8 @@ class ForecastWindow:
         t_start: Where the forecast begins, in model time.
         everyone: The same with any further nodes, of which nothing is known at `t_start`.
         streams: For a fit of streams, gives the labels and the windows.
-        recorded: On a coarse clock, `events` before their history was moved; see `_into_ticks`.
+        recorded: On a coarse clock, `events` as they were before being fitted into its ticks.
+        earlier: How much earlier the history then is than its timestamps; see `_into_ticks`.
     """
 
     events: EdgeEvents
@@ -39,6 +41,7 @@ class ForecastWindow:
     everyone: EdgeEvents
     streams: EventStreams | None = None
     recorded: EdgeEvents | None = None
+    earlier: float = 0.0
 
     @classmethod
     def of(
@@ -68,21 +71,27 @@ class ForecastWindow:
             streams = events.aligned_to(fit.events).replace(t_start=[t_start], t_end=[t_end])
         if not (tick := fit.rates.tick):
             return cls(known, t_start, everyone, streams)
-        return cls(_into_ticks(known, tick), t_start, _into_ticks(everyone, tick), streams, known)
+        moved = _into_ticks(known, tick), t_start, _into_ticks(everyone, tick)
+        return cls(*moved, streams, known, tick / 2)
 
     @classmethod
     def replicating(cls, fit: Posterior, events: Any) -> "ForecastWindow":
         """The events' own window and history. Here alone, `events` keeps what the window held."""
         edges = fit.as_edges(events)
         streams = events.aligned_to(fit.events) if isinstance(fit.events, EventStreams) else None
-        return cls(edges, edges.t_start, edges, streams)
+        whole = fit.in_ticks(events)
+        return cls(whole, whole.t_start, whole, streams, edges)
 
-    def filled(self, edges: Edges, reach: float) -> EdgeEvents | EventStreams:
+    def filled(self, edges: Edges, rate: Rate) -> EdgeEvents | EventStreams:
         """The history and some simulated events, as the fit's kind of events."""
-        events = with_window(self.events if self.recorded is None else self.recorded, edges)
+        events = self.events if self.recorded is None else self.recorded
+        if not self.earlier:  # a replicate is stamped by the events' own clock
+            edges = edges._replace(t=stamped(edges.t, events, rate.tick))
+        start = self.t_start if self.earlier or self.recorded is None else events.t_start
+        events = with_window(events, edges)
         lead_in = np.count_nonzero(edges.t < self.t_start)
-        events = events.replace(t_start=self.t_start, num_history=events.num_history + lead_in)
-        return events if self.streams is None else as_streams(events, self.streams, reach)
+        events = events.replace(t_start=start, num_history=events.num_history + lead_in)
+        return events if self.streams is None else as_streams(events, self.streams, rate.reach)
 
     def observed(self, fit: Posterior, events: Any) -> tuple[np.ndarray, float]:
         """The model times of some events in the window, and how far into it their record goes."""
@@ -111,9 +120,7 @@ def _into_ticks(window: EdgeEvents, tick: float) -> EdgeEvents:
     if not len(window.t):
         return window
     past = order_within(window.replace(num_history=0, t_start=window.t[0]), tick).events
-    latest = past.t[np.searchsorted(window.t, window.t, "right") - 1]
-    t = window.t + (past.t - latest) - tick / 2
-    return window.replace(source=past.source, target=past.target, t=t)
+    return window.replace(source=past.source, target=past.target, t=past.t - tick / 2)
 
 
 def _is_unrecorded(past: EdgeEvents, t_start: float) -> bool:

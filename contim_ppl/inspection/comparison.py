@@ -12,6 +12,7 @@ from contim_ppl import alignment
 from contim_ppl.data.messages import some
 from contim_ppl.derived import curve_name
 from contim_ppl.posterior import Posterior
+from contim_ppl.triggering import split_kernels
 
 MOST_PANELS = 24
 
@@ -20,7 +21,8 @@ def compare_posteriors(fits: Mapping[str, Posterior]) -> "PosteriorComparison":
     """Compare fits of the same events, such as `{"vi": fit, "gibbs": post}`.
 
     The reference is the first fit that is not variational, or else the first. The others'
-    components are matched to its own. Variables that the fits do not share are left out.
+    components are matched to its own, and read at its horizon.
+    Variables that the fits do not share are left out.
     """
     if not isinstance(fits, Mapping) or not all(isinstance(f, Posterior) for f in fits.values()):
         raise TypeError('compare_posteriors takes a dict of fits, like {"vi": fit, "gibbs": post}.')
@@ -46,9 +48,12 @@ class PosteriorComparison:
     """
 
     def __init__(self, fits: dict[str, Posterior]) -> None:
-        self._fits = fits
         self.reference = min(fits, key=lambda name: fits[name].method in ("vi", "svi"))
         reference = fits[self.reference]
+        self._fits = fits = {
+            name: fit if fit.horizon == reference.horizon else split_kernels(fit, reference.horizon)
+            for name, fit in fits.items()
+        }
         self._orders = {name: _orders(reference, fit) for name, fit in fits.items()}
         self.variables = [
             str(name)

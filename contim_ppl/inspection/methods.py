@@ -1,6 +1,5 @@
 """The methods of a fit that explain, check, plot and save it."""
 
-import math
 import os
 from importlib import import_module
 from typing import Any, Self
@@ -46,7 +45,7 @@ class Inspection(Posterior):
                 recorded time, or up to four hundredths if the kernels are dying away there.
         """
         length = None if horizon is None else self.events.timeline.duration(horizon)
-        if length is not None and not 0 < length < math.inf:
+        if length is not None and not 0 < length < 1e100:
             raise ValueError(f"horizon={horizon!r} must be a positive length of time.")
         return split_kernels(self, length)
 

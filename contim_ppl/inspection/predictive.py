@@ -18,6 +18,7 @@ from contim_ppl.prediction import with_new_nodes
 from contim_ppl.rate import Rate
 from contim_ppl.relations import Edges, End, Triggers
 from contim_ppl.simulation import ExplosionError, Simulator, with_window
+from contim_ppl.tick_order import stamped
 
 _TIME_BINS, _LAG_BINS = 40, 24
 _CAP_FACTOR, _CAP_EXTRA = 5, 10_000
@@ -96,7 +97,7 @@ def predictive_check(
             )
             check = predictive_check(fit, scored, num_draws, True, seed, progress_bar)
             return dataclasses.replace(check, num_exploded=1)
-        edges = _stamped(edges, scored.events, rate.tick)
+        edges = edges._replace(t=stamped(edges.t, scored.events, rate.tick))
         results.append(
             measure(edges, observed if one_step else _Past(with_window(scored.events, edges)))
         )
@@ -121,17 +122,6 @@ def _free_run(scored: Scored, rate: Rate, rng: np.random.Generator) -> Edges | N
         return Simulator(rate, risk, rng, cap).run(labels).edges
     except ExplosionError:
         return None
-
-
-def _stamped(edges: Edges, events: EdgeEvents, tick: float) -> Edges:
-    """Simulated events with the timestamps that a coarse clock would have given them."""
-    if not tick:
-        return edges
-    stamps = np.append(events.t, np.inf)
-    t = events.t[-1] + np.rint((edges.t - events.t[-1]) / tick) * tick
-    # Rounding must not part a simulated time from the observed ones of its tick.
-    observed = stamps[np.searchsorted(stamps, t - tick / 2)]
-    return edges._replace(t=np.where(observed < t + tick / 2, observed, t))
 
 
 class _Past:

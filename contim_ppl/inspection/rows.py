@@ -15,7 +15,6 @@ from contim_ppl.prediction import Prediction
 from contim_ppl.rate import Rate
 from contim_ppl.relations import Edges
 from contim_ppl.terms import TermSpec
-from contim_ppl.tick_order import order_within
 
 DRAWS = 32  # their mean is within a fifth of a posterior sd of the posterior mean
 
@@ -41,8 +40,10 @@ class Scored:
         self, fit: Posterior, events: Any = None, num_draws: int = DRAWS, explaining: bool = False
     ) -> None:
         self.given: Any = fit.events if events is None else events
-        tick, self.triggering = fit.rates.tick * explaining, fit.triggering
-        self.events, self._rows = order_within(fit.as_edges(self.given), tick)
+        self.events, self.triggering = fit.in_ticks(self.given), fit.triggering
+        self._rows = np.arange(len(self.events.t))
+        if explaining:
+            self.events, self._rows = fit.ordered(self.given)
         if not len(self.given):
             raise ValueError("The window has no events. Check start, end and the split.")
         self.is_streams = isinstance(self.given, EventStreams)

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.messages import counted
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.data.summary import Summary
+from contim_ppl.data.ticks import tick_of
 from contim_ppl.data.timeline import Timeline
-from contim_ppl.derived import draws_of
+from contim_ppl.derived import curve_name, draws_of
 from contim_ppl.inspection.rows import term_names
 from contim_ppl.posterior import Posterior
 from contim_ppl.terms import TermSpec
@@ -111,17 +113,36 @@ def _median_lags(mass: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return edges[cell + 1] - np.diff(edges)[cell] * (below[rows, cell] - 0.5) / mass[rows, cell]
 
 
+def _lasting_lags(fit: Posterior) -> np.ndarray:
+    """Draws of the median lag of the lasting offspring that a window as long as the fit's holds."""
+    clocks = {spec: spec.clock for spec in fit.rates.specs if spec.relation and spec.clock}
+    edges = np.unique(np.concatenate([clock.edges for clock in clocks.values()]))
+    span = np.max(fit.events.t_end - fit.events.t_start) + fit.rates.tick
+    held = -np.diff((span - np.minimum(edges, span)) ** 2)
+    mass: Any = 1e-300
+    for spec, clock in clocks.items():
+        rest = draws_of(fit, curve_name(spec)) - draws_of(fit, f"{spec.name}_triggering")
+        cell = np.searchsorted(clock.edges[1:], edges[1:])
+        mass = mass + np.pad(np.maximum(rest, 0), [(0, 0), (0, 1)])[:, cell] * held
+    return _median_lags(mass / mass.sum(axis=1, keepdims=True), np.minimum(edges, span))
+
+
 def _terms(fit: Posterior, masses: dict[TermSpec, np.ndarray]) -> pd.DataFrame:
     rows, columns = {}, ["lag", "lag_low", "lag_high"]
     for name, share in zip(term_names(fit), draws_of(fit, "share").T, strict=True):
         low, high = np.quantile(share, INTERVAL)
         rows[name] = {"share": share.mean(), "share_low": low, "share_high": high}
         rows[name] |= dict.fromkeys(columns if fit.horizon else [], np.nan)
-    for spec, mass in masses.items():
-        if spec.clock and rows[spec.name]["share"] > _NOTABLE_SHARE:
+    lags = {
+        spec.name: _median_lags(mass, np.minimum(spec.clock.edges, fit.horizon or np.inf))
+        for spec, mass in masses.items()
+        if spec.clock
+    }
+    lags |= {fit.lasting_name: _lasting_lags(fit)} if fit.horizon else {}
+    for name, draws in lags.items():
+        if rows[name]["share"] > _NOTABLE_SHARE:
             # The mean of such skewed draws can lie outside their interval.
-            lags = _median_lags(mass, np.minimum(spec.clock.edges, fit.horizon or np.inf))
-            rows[spec.name] |= dict(zip(columns, np.quantile(lags, [0.5, *INTERVAL]), strict=True))
+            rows[name] |= dict(zip(columns, np.quantile(draws, [0.5, *INTERVAL]), strict=True))
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("term").astype("Float64")
 
 
@@ -134,7 +155,7 @@ def _terms_text(terms: pd.DataFrame, timeline: Timeline, tick: float) -> str:
             words = [in_words(row[key], timeline) for key in ("lag", "lag_low", "lag_high")]
             lag = "{} ({} to {})".format(*words)
             if row.lag_high <= tick / 2:
-                lag = f"within the same {in_words(tick, timeline)}"
+                lag = f"within one tick of {in_words(tick, timeline)}"
         lines.append(f"  {name:<{width}}{share:<26}{lag}")
     return "\n".join(line.rstrip() for line in lines)
 
@@ -142,13 +163,25 @@ def _terms_text(terms: pd.DataFrame, timeline: Timeline, tick: float) -> str:
 def _resolution_notes(
     fit: Posterior, terms: pd.DataFrame, masses: dict[TermSpec, np.ndarray], timeline: Timeline
 ) -> list[str]:
-    if not masses:
+    if fit.horizon is None:
         return []
     notes, facts = [], fit.events.summary()
     if fit.rates.tick:
         notes.append(
             f"Times are recorded to {timeline.describe(fit.rates.tick)}. Events within that may "
             "trigger each other, in an order\nthat is unknown. Scores see earlier timestamps alone."
+        )
+        if fit.horizon < fit.rates.tick:
+            notes.append("With no longer lag to compare it with, some of that triggering is ties.")
+        if isinstance(fit.events, EdgeEvents) and fit.events.message is None:
+            notes.append(
+                "A sender's events to several people in one tick count as one message, which does\n"
+                "not trigger itself. To tell such events apart, build them with message=."
+            )
+    elif tick_of(fit.events):
+        notes.append(
+            f"Times are recorded to {timeline.describe(tick_of(fit.events))}, and this fit sees no "
+            "triggering within that.\nFit again, with lags from cp.clocks.log_lag or linear_lag."
         )
     elif facts["ties"]:
         notes.append(

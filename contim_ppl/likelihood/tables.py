@@ -9,6 +9,7 @@ import numpy as np
 from contim_ppl import partners
 from contim_ppl.arrays import take
 from contim_ppl.clocks import Clock
+from contim_ppl.rate import Rate
 from contim_ppl.relations import Edges, End, Relation, Triggers
 from contim_ppl.risk import RiskSet
 from contim_ppl.terms import TermSpec
@@ -32,7 +33,7 @@ class Tables:
 
     def __init__(self, specs: Sequence[TermSpec], risk: RiskSet) -> None:
         self.risk, self.events = risk, risk.events
-        self._tick = max((spec.clock.tick for spec in specs if spec.clock), default=0.0)
+        self._tick = Rate(tuple(specs), ()).tick
         self._recipes: list[tuple[Any, ...]] = []
         self._indices: dict[Hashable, Triggers] = {}
         self.layout = tuple(self._lay_out(spec) for spec in specs)

@@ -277,3 +277,11 @@ def test_a_deflate64_zip_is_named(tmp_path):
     path.write_bytes(contents)
     with pytest.raises(ValueError, match=r"events\.zip.*Deflate64.*Extract"):
         cp.read_edges(path)
+
+
+def test_a_title_with_two_cells_is_not_taken_for_an_event():
+    text = "Calls in May, 2024\nann,5\nbob,7\nann,9\n"
+    with pytest.raises(ValueError, match="header=False"):
+        cp.read_streams(io.StringIO(text))
+    assert len(cp.read_streams(io.StringIO(text), header=False)) == 4
+    assert list(cp.read_streams(io.StringIO(f"# {text}")).streams) == ["ann", "bob"]

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import numpyro
+import pandas as pd
 import pytest
 import truths
 from hypothesis import given, settings
@@ -13,7 +14,7 @@ from oracle import Oracle
 import contim_ppl as cp
 from contim_ppl.data.ticks import tick_of
 from contim_ppl.risk import RiskSet
-from contim_ppl.tick_order import order_within
+from contim_ppl.tick_order import order_within, whole_ticks
 
 slow = pytest.mark.slow
 
@@ -48,17 +49,20 @@ def test_ordering_moves_no_event_out_of_its_tick_or_its_window(kind, seed):
     np.testing.assert_array_equal(ordered.source, events.source[rows])
     np.testing.assert_array_equal(ordered.target, events.target[rows])
     assert (np.diff(ordered.t) >= 0).all()
-    assert (np.abs(ordered.t - events.t[rows]) < tick / 4).all()
+    assert (np.abs(ordered.t - events.t[rows]) < tick / 2).all()
     np.testing.assert_array_equal(np.sort(rows[RiskSet(ordered).scored]), RiskSet(events).scored)
 
 
 def test_the_order_favours_neither_a_busy_sender_nor_a_quiet_one():
     rng = np.random.default_rng(0)
-    busy, quiet = rng.integers(4000, size=20_000), rng.integers(4000, size=2000)
+    busy, quiet = 3 * rng.integers(4000, size=20_000), 3 * rng.integers(4000, size=2000)
+    busy[0] += 1
     sender = np.repeat([0, 1], [len(busy), len(quiet)])
     events = order_within(cp.EdgeEvents(sender, 1 - sender, np.r_[busy, quiet]), 1.0).events
     theirs, own = events.t[events.source == 0], events.t[events.source == 1]
-    first, now, last = (np.searchsorted(theirs, t) for t in (own // 1, own, own // 1 + 1))
+    first, now, last = (
+        np.searchsorted(theirs, t) for t in (own.round() - 0.5, own, own.round() + 0.5)
+    )
     lead = (now - first) - (last - now)
     assert abs(lead.mean()) < 4 * lead.std() / np.sqrt(len(lead))
 
@@ -108,7 +112,7 @@ def test_dates_in_a_time_zone_have_ticks_of_a_day(dated):
     events = dated[0].events
     spring = events.time + np.timedelta64(60, "D")
     local = cp.EdgeEvents(events.sender, events.receiver, spring, timezone="Europe/Paris")
-    assert tick_of(local) == pytest.approx(23 / 24)
+    assert tick_of(local) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("tick", ["s", pytest.param("D", marks=slow)])
@@ -138,6 +142,66 @@ def test_streams_floored_to_whole_numbers_give_what_exact_times_do(lag):
     sd = 0.027  # of the estimate from exact times, over data sets
     assert coarse.excitation.item() == pytest.approx(exact.excitation.item(), abs=sd)
     assert coarse.excitation.item() == pytest.approx(0.41, abs=2 * sd)
+
+
+def one_stream(rate, lag, seed=0):
+    rng, first = np.random.default_rng(seed), np.zeros((2, int(rate * 1500)), int)
+    t = rng.uniform(0, 1500, first.shape[1])
+    return truths.with_replies(*first, t, 0.45, lag, rng, end=1500)[2]
+
+
+def test_ticks_with_many_events_each_keep_their_triggering():
+    t = one_stream(10, 0.1)
+    fit = vi(cp.models.multivariate_hawkes, cp.EventStreams(0 * t.astype(int), t.astype(int)))
+    assert fit.excitation.item() == pytest.approx(0.45, abs=0.05)
+
+
+@pytest.mark.parametrize(("step", "zone"), [("D", "Europe/Paris"), ("MS", None)])
+def test_uneven_ticks_give_what_even_ones_do(step, zone):
+    ticks = one_stream(0.5, 0.1).astype(int)
+    dates = pd.date_range("1900-01-01" if step == "MS" else "2020-01-01", periods=1500, freq=step)
+    even, uneven = (
+        vi(cp.models.multivariate_hawkes, cp.EventStreams(0 * ticks, times, timezone=timezone))
+        for times, timezone in [(ticks, None), (dates[ticks], zone)]
+    )
+    assert uneven.excitation.item() == pytest.approx(even.excitation.item(), abs=0.01)
+    assert even.excitation.item() == pytest.approx(0.45, abs=0.06)
+
+
+def test_a_kernel_of_whole_ticks_scores_the_same_in_any_unit():
+    events, scores = crowded(size=200), []
+    for unit in (1, 0.1, 1 / 7):
+        own = cp.EdgeEvents(events.sender, events.receiver, events.time * unit)
+        fit = vi(cp.models.np_hp, own, components=1, max_lag=6 * unit)
+        scores.append(fit.log_likelihood(own) + len(own) * np.log(unit))
+    np.testing.assert_allclose(scores, scores[0], rtol=1e-6)
+
+
+def test_labelled_messages_of_one_sender_can_trigger_each_other():
+    """Each message brings 0.4 more from its sender within the day, to anybody."""
+    rng = np.random.default_rng(0)
+    sender, t = rng.integers(60, size=1500), rng.uniform(0, 60, 1500)
+    sender, _, t = truths.with_replies(sender, sender, t, 0.4, 0.01, rng)
+    receiver = (sender + rng.integers(1, 60, len(t))) % 60
+    fit = vi(cp.models.relational, cp.EdgeEvents(sender, receiver, t // 1, message=range(len(t))))
+    assert fit.summary()["terms"].share["sender_sent"] == pytest.approx(0.4, abs=0.1)
+
+
+def test_a_stay_and_a_window_hold_the_whole_of_their_last_tick():
+    rows = [0, 1] * 20, [1, 0] * 20, np.repeat([0, 1, 2, 3], 10)
+    events = whole_ticks(cp.EdgeEvents(*rows, nodes=3, presence={2: (1, 2)}), 1.0)
+    assert (events.t_start, events.t_end) == (-0.5, 3.5)
+    assert (events.t_join[2], events.t_leave[2]) == (0.5, 2.5)
+
+
+def test_a_replicate_has_all_the_ticks_and_their_stamps():
+    rng = np.random.default_rng(0)
+    sender = rng.integers(40, size=2000)
+    events = cp.EdgeEvents(sender, (sender + rng.integers(1, 40, 2000)) % 40, np.arange(2000) % 5)
+    replicates = vi(cp.models.np_hp, events, components=1).simulate(num_samples=20)
+    sizes = [len(own) for own in replicates]
+    assert np.mean(sizes) == pytest.approx(2000, abs=4 * np.std(sizes) / np.sqrt(20))
+    assert set(replicates[0].time) == set(range(5))
 
 
 def test_a_rate_sees_nothing_of_its_own_tick_or_later(dated):

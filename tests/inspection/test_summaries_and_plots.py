@@ -43,9 +43,9 @@ def test_summary_says_what_coarse_timestamps_hide(two_teams):
 
     text = summary(cp.clocks.log_lag(daily))
     assert "Times are recorded to 1 day. Events within that may trigger each other" in text
-    assert "within the same 1 day" in text
+    assert "within one tick of 1 day" in text
     text = summary(cp.clocks.Clock("lag", (0.0, 1.5, 4.5, 60.0)))
-    assert "Times are recorded to 1 day, so shorter lags cannot be resolved" in text
+    assert "Times are recorded to 1 day, and this fit sees no triggering within that" in text
     assert "first lag cell, under 1.5 days" in text
 
 

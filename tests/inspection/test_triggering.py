@@ -64,6 +64,7 @@ def test_the_horizon_can_be_set_and_changes_no_rate(tmp_path):
     assert wide.log_likelihood(fit.events) == fit.log_likelihood(fit.events)
     assert wide.summary()["horizon"] == 400
     assert "horizon          400;" in repr(wide.summary())
+    assert fit.summary()["terms"].lag["lasting"] == pytest.approx(30 * np.log(2), rel=0.1)
     assert wide.with_horizon().derived.identical(fit.derived)
     wide.save(tmp_path / "fit.nc")
     assert cp.load(tmp_path / "fit.nc").attribution().equals(wide.attribution())
@@ -122,6 +123,45 @@ def test_a_kernel_that_is_cut_short_does_not_turn_ties_into_triggers(options, re
 def test_even_cells_wider_than_the_usual_horizon_still_show_replies():
     events, truth = truths.network("fixed ties", 0.4)
     assert ratio(vi("np_hp", events, lag="linear")) == pytest.approx(truth, abs=0.05)
+
+
+def test_a_term_with_one_long_cell_does_not_stretch_the_horizon():
+    def model(events):
+        scale, replies, ties = (numpyro.sample(n, cp.priors.offspring_prior(0.2)) for n in "abc")
+        kernel = cp.priors.sample_lag_curve("g", cp.clocks.log_lag(events))
+        for_ever = cp.Curve(cp.clocks.linear_lag(events, 1), np.ones(1))
+        terms = [
+            cp.background(scale),
+            cp.excitation(cp.relations.REPLY, replies, kernel),
+            cp.excitation(cp.relations.REPEAT, ties, for_ever),
+        ]
+        numpyro.sample("events", cp.EdgeProcess(events, terms), obs=events)
+
+    assert ratio(vi(model, truths.network("fixed ties", size=2000)[0])) < 0.05
+
+
+def test_realizations_of_uneven_pace_show_no_triggering_in_any_order():
+    rng = np.random.default_rng(0)
+    run = np.repeat(np.arange(100), rng.poisson(rng.gamma(2, 15, 100)))
+    t, by_size = rng.uniform(0, 20, len(run)), np.argsort(np.argsort(np.bincount(run)))
+    ratios = [
+        ratio(
+            vi(
+                "multivariate_hawkes",
+                cp.EventStreams(0 * run, t, realization=own, start=0, end=20),
+                max_lag=5,
+            )
+        )
+        for own in (run, by_size[run])
+    ]
+    assert ratios[0] == pytest.approx(ratios[1], abs=0.005)
+    assert ratios[0] < 0.1
+
+
+def test_posteriors_are_compared_at_one_horizon():
+    fit = known_kernel((0.3, 0.5), (0.5, 30.0), num_draws=8, spread=0.01)
+    table = cp.compare_posteriors({"one": fit, "two": fit.with_horizon(400)}).table
+    assert table.largest_difference.max() < 1e-9
 
 
 def test_a_rhythm_does_not_inflate_the_ratio():

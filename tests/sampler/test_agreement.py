@@ -43,7 +43,8 @@ def summaries(fit):
     for name, site in fit.sites.items():
         draws = np.cbrt(site.data) if (site.data > 0).all() else site.data
         found[name] = draws.sum(axis=axes[name]) if name in axes else draws
-    curves = [name for name in fit.derived if name.endswith(("_rate", "_kernel", "_ratio"))]
+    endings = "_rate", "_kernel", "whole_branching_ratio"
+    curves = [name for name in fit.derived if name.endswith(endings)]
     return found | {name: np.cbrt(fit.derived[name].data) for name in curves}
 
 
