@@ -12,6 +12,7 @@ nav:
       - own-model.md
       - vi-or-gibbs.md
       - using-a-fit.md
+      - triggering.md
       - forecasting.md
       - noisy-clocks.md
       - large-data.md

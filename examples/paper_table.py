@@ -17,7 +17,7 @@ import contim_ppl as cp
 from contim_ppl.forecasting.comparison import link_scores
 
 DATA = ("email", "college", "overflow", "ubuntu")
-MODELS = ("exponential_hawkes", "np_pp", "np_hp", "np_hp_c", "constant_background")
+MODELS = ("np_pp", "np_hp", "np_hp_c", "constant_background")
 PUBLISHED_AUC = {
     "np_pp": (78.16, 79.71, 89.15, 86.77),
     "np_hp": (81.78, 81.57, 89.58, 86.78),

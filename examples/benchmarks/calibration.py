@@ -125,7 +125,7 @@ def true_summaries(process: cp.EdgeProcess, events: cp.EdgeEvents, fit: cp.Fit) 
         edges = fit.rates.specs[term].clock.edges[: fit.derived[name].shape[-1] + 1]
         running = np.interp(edges, spec.clock.edges, np.append(0, np.cumsum(mass)))
         truth[name] = np.diff(running) / np.diff(edges)
-    return truth | {"branching_ratio": mass.sum()}
+    return truth | {"whole_branching_ratio": mass.sum()}
 
 
 def coverage(title: str, cases: Iterator[tuple], **options: int) -> None:
@@ -145,7 +145,9 @@ def coverage(title: str, cases: Iterator[tuple], **options: int) -> None:
 
 def variational_coverage(replicates: int = COVERAGE_REPLICATES) -> None:
     """Coverage where the model is right, and where it only approximates the truth."""
-    print("| truth | data sets | median events | background rate | kernel | branching ratio |")
+    print(
+        "| truth | data sets | median events | background rate | kernel | whole branching ratio |"
+    )
     print("|---|---|---|---|---|---|")
     for size in (2, 1):
         with numerics():

@@ -21,7 +21,7 @@ from protocol import print_table, timed
 
 import contim_ppl as cp
 
-TOTALS = ["expected_events", "background_rate", "reply_kernel", "branching_ratio"]
+TOTALS = ["expected_events", "background_rate", "reply_kernel", "whole_branching_ratio"]
 
 
 def diagnostics(title, draws, seconds=None):
