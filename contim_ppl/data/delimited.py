@@ -129,7 +129,9 @@ def _find_header(
     else:
         above = 0
         _check_not_numbered_header([rows[number] for number in wide[:2]])
-        _check_not_title([rows[number] for number in wide])
+        _check_not_title({number: rows[number] for number in wide})
+    if not above:
+        first = _first_event({n: rows[n] for n in plain if n <= first}, rows[wide[-1]], header)
 
     events = [n for n in wide if n in timed and all(rows[n])] if above else plain
     if skipped := [number for number in events if number < (above or first)]:
@@ -152,15 +154,33 @@ def _check_not_numbered_header(rows: list[list[str]]) -> None:
         )
 
 
-def _check_not_title(rows: list[list[str]]) -> None:
+def _check_not_title(rows: dict[int, list[str]]) -> None:
     """A title such as "Calls in May, 2024" has the two cells of a stream's event."""
-    if len(rows) > 2 and len(rows[0]) == 2:
-        first, *others = (bool(re.search(r"[^\W\d]\s+\w", row[0])) for row in rows)
-        if first and not any(others):
-            raise ValueError(
-                f"The first row, {', '.join(rows[0])}, may be an event or a title. Pass "
-                'header=False if it is an event, and else start it with "# ".'
-            )
+    (top, *below), steps = rows.values(), np.diff(list(rows))
+    first, *others = (bool(re.search(r"[^\W\d]\s+\w", row[0])) for row in rows.values())
+    if len(top) == 2 and first and others:
+        stands_apart = steps[0] > min(steps[1:], default=1) and len(top[1]) != len(below[0][-1])
+        if stands_apart or (len(others) > 1 and not any(others)):
+            raise _event_or_title(top)
+
+
+def _first_event(rows: dict[int, list[str]], typical: list[str], header: bool | None) -> int:
+    """The first row with a time in its usual place: events may lack a last cell, or add one."""
+    place = int(np.argmax([len(cell) * has_time([cell]) for cell in typical]))
+    for number, row in list(rows.items())[:-1]:
+        if has_time(row[place : place + 1]):
+            if len(row[place]) == len(typical[place]) or header is False:
+                return number
+            if number + 1 in rows:  # with a blank line below, it is a title
+                raise _event_or_title(row)
+    return max(rows)
+
+
+def _event_or_title(row: list[str]) -> ValueError:
+    return ValueError(
+        f"The first row, {', '.join(row)}, may be an event or a title. Pass "
+        'header=False if it is an event, and else start it with "# ".'
+    )
 
 
 def _rewritten(data: bytes, pattern: str, replacement: str) -> bytes:

@@ -53,6 +53,29 @@ def test_random_ordinary_files_give_their_events_or_a_refusal(roles, read):
     assert num_refused < 0.1 * num_files
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t", "|"])
+def test_first_events_that_lack_a_last_cell_are_kept(separator):
+    text = "a,b,1700000000\nb,c,1700000060,late\nc,a,1700000120,fine\n".replace(",", separator)
+    events = edges(text, sender=0, receiver=1, time=2)
+    assert times_of(events) == [1700000000, 1700000060, 1700000120]
+
+
+def test_a_first_row_of_another_width_is_never_dropped_if_it_may_be_an_event():
+    text, roles = "a,5\nb,60,late\na,120,fine\n", {"stream": 0, "time": 1}
+    with pytest.raises(ValueError, match="a, 5, may be an event or a title"):
+        streams(text, **roles)
+    assert times_of(streams(text, header=False, **roles)) == [5, 60, 120]
+    with pytest.raises(ValueError, match="more cells in line 1"):
+        streams("a,10,late\nb,20\na,30\n", **roles)
+
+
+def test_a_title_that_stands_apart_is_not_read_as_an_event():
+    rows = "Ann Lee,1700000000\nBob Ray,1700000060\nAnn Lee,1700000120\n"
+    with pytest.raises(ValueError, match="may be an event or a title"):
+        streams("Calls in May, 2024\n\n" + rows)
+    assert len(streams(rows.replace("\n", "\n\n"))) == 3
+
+
 STREAMS = "type,time\nZoë,2024-01-13 09:30\nbid,2024-02-01 17:05\n"
 STREAM_SPELLINGS = {
     "semicolons": STREAMS.replace(",", ";"),
