@@ -103,15 +103,12 @@ def whole_ticks(events: EdgeEvents, tick: float) -> EdgeEvents:
         unscored = history[np.searchsorted(history, bound, "right") - 1]
         return np.maximum(opening(bound), unscored + tick / 2)
 
-    start, back, (stops, resumes) = (
-        resuming(events.t_start),
-        opening(events.t_back),
-        events.t_gaps.T,
-    )
+    start, back = resuming(events.t_start), opening(events.t_back)
+    stops, resumes = closing(events.t_gaps[:, 0]), resuming(events.t_gaps[:, 1])
     return events.replace(
         t_start=start,
         t_end=max(closing(events.t_end), start),
-        t_gaps=np.column_stack([np.minimum(closing(stops), resuming(resumes)), resuming(resumes)]),
+        t_gaps=np.column_stack([np.minimum(stops, resumes), resumes]),
         t_join=opening(events.t_join),
         t_leave=closing(events.t_leave),
         t_away=np.minimum(closing(events.t_away), back),

@@ -29,10 +29,11 @@ _TINY = 1e-300
 
 def split_kernels(fit: AnyFit, horizon: float | None = None) -> AnyFit:
     """The fit with its variables of triggering worked out, at this horizon or the default one."""
-    specs, risk = fit.rates.specs, RiskSet(fit.ordered(fit.events).events)
+    specs = fit.rates.specs
     whole = fit.derived.isel(term=slice(len(specs)))
     if not any(spec.relation for spec in specs):
         return dataclasses.replace(fit, derived=whole.assign(share=whole["whole_share"]))
+    risk = RiskSet(fit.ordered(fit.events).events)
     exposures = lag_exposures(Exposures(specs, risk, fit.rates.rhythm_clock), fit.rates)
     kernels = {
         term: Kernel(spec.clock, draws_of(fit, f"{curve_name(spec)}_by_component"), exposures[term])

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from contim_ppl.arrays import ranges
+
 
 class Intervals(NamedTuple):
     """Sorted by owner and then by time. Those of one owner may touch, but do not overlap.
@@ -59,8 +61,7 @@ class Intervals(NamedTuple):
         """The parts of each (low, high) in its owner's intervals, and which one each is part of."""
         count = self.num_overlaps(owner, low, high)
         whole = np.repeat(np.arange(len(count)), count)
-        skipped = self.next_after(owner, low) - (np.cumsum(count) - count)
-        own = self.at(np.arange(len(whole)) + skipped[whole])
+        own = self.at(ranges(self.next_after(owner, low), count))
         bounds = np.maximum(own.low, low[whole]), np.minimum(own.high, high[whole])
         return whole, Intervals(own.owner, *bounds)
 
@@ -88,6 +89,11 @@ class Intervals(NamedTuple):
             np.insert(holes.high, before, first),
             np.insert(holes.low, after, last),
         )
+
+
+def merged(periods: np.ndarray) -> np.ndarray:
+    """Periods of shape (n, 2) that have no owner, sorted and with those that overlap merged."""
+    return np.column_stack(Intervals.union(np.zeros(len(periods)), *periods.T)[1:])
 
 
 def _keys(owner: Any, t: Any) -> np.ndarray:

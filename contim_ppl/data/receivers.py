@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from contim_ppl.data.columns import ListsError, all_match, is_text, matches, text_bytes
+from contim_ppl.data.columns import ListsError, all_match, distinct, is_text, matches, text_bytes
 from contim_ppl.data.labels import as_labels
 
 _LIST_JOINT = "\x01"  # stands between the items of a real list
@@ -52,9 +52,8 @@ def split_receivers(
         pattern = re.escape(separator or "")
     if not pattern:
         return receiver, None
-    cells = receiver.dictionary_encode().combine_chunks()
-    lists = pa.array([_items(cell, pattern) for cell in cells.dictionary.to_pylist()])
-    lists = lists.take(cells.indices)
+    cells, rows = distinct(receiver)
+    lists = pa.array([_items(cell, pattern) for cell in cells.to_pylist()]).take(rows)
     return as_labels(lists.flatten(), "receiver"), pc.list_parent_indices(lists).to_numpy()
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_list_like
 
-from contim_ppl.data.intervals import Intervals
+from contim_ppl.data.intervals import Intervals, merged
 from contim_ppl.data.labels import label_index, listed_labels
 from contim_ppl.data.messages import counted, some
 from contim_ppl.data.timeline import Timeline
@@ -85,8 +85,7 @@ def encode_gaps(gaps: Any, timeline: Timeline) -> np.ndarray:
     periods = _encode_periods(gaps, timeline, "gaps")
     if not np.isfinite(periods).all():
         raise ValueError("A gap needs both its ends. To cut the window short, use start= or end=.")
-    low, high = periods[periods[:, 0] < periods[:, 1]].T
-    return np.column_stack(Intervals.union(np.zeros(len(low)), low, high)[1:])
+    return merged(periods[periods[:, 0] < periods[:, 1]])
 
 
 def check_gaps(gaps: Intervals, owner: Any, t: np.ndarray, timeline: Timeline) -> None:

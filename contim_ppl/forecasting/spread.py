@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from contim_ppl.arrays import Grouping, product, take
-from contim_ppl.data.intervals import Intervals
+from contim_ppl.data.intervals import merged
 from contim_ppl.forecasting.attendance import alike_epochs
 from contim_ppl.forecasting.pair_table import PairTable
 from contim_ppl.likelihood.event_pass import heights
@@ -32,8 +32,7 @@ def stretches(risk: RiskSet) -> Iterator[RiskSet]:
         yield risk
         return
     for part in alike_epochs(risk, length, _MOST_STRETCHES):
-        others = np.vstack([epochs[~part], events.t_gaps])
-        gaps = np.column_stack(Intervals.union(np.zeros(len(others)), *others.T)[1:])
+        gaps = merged(np.vstack([epochs[~part], events.t_gaps]))
         yield RiskSet(
             events.replace(t_start=epochs[part].min(), t_end=epochs[part].max(), t_gaps=gaps)
         )
