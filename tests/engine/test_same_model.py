@@ -1,9 +1,6 @@
 """The posterior that comes back is that of the program as it is written."""
 
 import itertools
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +14,7 @@ from numpyro.contrib.control_flow import cond, scan
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer.reparam import LocScaleReparam
 from scipy import stats
-from threadpoolctl import threadpool_info
+from small_fits import EVENTS, GAMMA, by_nuts, fit, observe, sample
 
 import contim_ppl as cp
 from contim_ppl.arrays import numerics
@@ -26,23 +23,8 @@ from contim_ppl.inference import plan as planning
 from contim_ppl.inference.engine import Engine
 
 pytestmark = pytest.mark.filterwarnings("ignore::contim_ppl.ConvergenceWarning")
-EVENTS = tiny_network(size=60, nodes=5)
 SENT, EXPOSURE = np.bincount(EVENTS.source), 4 * 12  # of each sender
-GAMMA = dist.Gamma(2.0, 2.0)
 LIMIT = 4.5  # Monte Carlo errors
-
-
-def observe(events, *terms, process=cp.EdgeProcess):
-    numpyro.sample("events", process(events, terms), obs=events)
-
-
-def fit(model, events=EVENTS, **options):
-    return cp.vi(model, events, progress_bar=False, **options)
-
-
-def sample(model, events=EVENTS, **options):
-    settings = {"num_chains": 1, "num_warmup": 200, "num_samples": 1000, "progress_bar": False}
-    return cp.gibbs(model, events, **settings | options)
 
 
 def engine_of(model):
@@ -416,13 +398,6 @@ def test_the_guard_refuses_a_program_that_changes_from_run_to_run():
         fit(model)
 
 
-def by_nuts(model):
-    kernel = numpyro.infer.NUTS(model)
-    mcmc = numpyro.infer.MCMC(kernel, num_warmup=20, num_samples=4, progress_bar=False)
-    mcmc.run(jax.random.key(0), EVENTS)
-    return mcmc
-
-
 def converted(model):
     return cp.to_fit(by_nuts(model))
 
@@ -440,74 +415,3 @@ def test_the_guard_catches_a_false_proof_that_shows_only_in_the_posterior(method
     monkeypatch.setattr(planning, "factor_index", lambda source, site: np.array(0))
     with pytest.raises(cp.UnsupportedModelError, match=r"At the final draws.*scale.*'rate'"):
         method(model)
-
-
-def test_fits_in_threads_are_those_of_one_thread():
-    def model(events, components):
-        time.sleep(0.01)  # lets the other thread in while this one's handlers are active
-        cp.models.np_pp(events, components)
-
-    def run(components):
-        return fit(model, components=components).posterior
-
-    with ThreadPoolExecutor(2) as pool:
-        together = list(pool.map(run, [1, 2]))
-    assert all(own.equals(run(number)) for number, own in enumerate(together, 1))
-
-
-def test_blas_gets_its_threads_back_when_the_last_fit_ends():
-    def threads():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-    entered, leave = threading.Event(), threading.Event()
-
-    @numerics()
-    def later():
-        entered.set()
-        leave.wait()
-        return threads()
-
-    with ThreadPoolExecutor(1) as pool:
-        before = threads()
-        with numerics():
-            during = pool.submit(later)
-            entered.wait()
-        leave.set()
-        assert during.result() <= {1}
-        assert threads() == before
-
-
-@pytest.mark.parametrize(
-    "method",
-    [
-        fit,
-        lambda model: cp.explain(model, EVENTS),
-        pytest.param(lambda m: sample(m, num_warmup=0, num_samples=4), marks=pytest.mark.slow),
-    ],
-    ids=["vi", "explain", "gibbs"],
-)
-def test_a_programs_global_arrays_work_in_float32_afterwards(method):
-    x, group = np.linspace(-1, 1, 10).reshape(5, 2), np.arange(5) % 2
-
-    def model(events):
-        slope = numpyro.sample("slope", dist.Normal().expand([2]))
-        rates = numpyro.sample("rates", GAMMA.expand([2]))
-        observe(events, cp.background(sender=jnp.exp(x @ slope) * rates[group]))
-
-    method(model)
-    assert (x @ jnp.ones(2)).dtype == np.float32
-    assert (jnp.ones(5, int) + group).dtype == np.int32
-
-
-def test_a_global_array_is_not_rounded_by_an_earlier_run_in_float32():
-    joined = 1.7e9 + 10 * np.arange(5)  # all the same in float32
-
-    def model(events):
-        rate = numpyro.sample("rate", GAMMA)
-        observe(events, cp.background(rate, sender=1 + (jnp.asarray(joined) - 1.7e9) / 40))
-
-    mcmc = by_nuts(model)
-    result = fit(model)
-    first, last = (result.intensity(EVENTS, sender, 1, 5.0) for sender in (0, 4))
-    assert last / first == pytest.approx(2)
-    assert mcmc.get_samples()["rate"].dtype == np.float32
