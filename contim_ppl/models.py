@@ -14,9 +14,12 @@ import numpyro
 import numpyro.distributions as dist
 
 from contim_ppl import clocks, partners, relations
-from contim_ppl.curves import exponential_curve, sample_curve
+from contim_ppl.building.curves import exponential_curve, sample_curve
+from contim_ppl.building.terms import background, excitation
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
+from contim_ppl.distributions.process import EdgeProcess
+from contim_ppl.distributions.stream_process import StreamProcess
 from contim_ppl.priors import (
     component_plate,
     covariance_range,
@@ -29,9 +32,6 @@ from contim_ppl.priors import (
     sample_weights,
     stream_rate,
 )
-from contim_ppl.process import EdgeProcess
-from contim_ppl.stream_process import StreamProcess
-from contim_ppl.terms import background, excitation
 
 
 def np_pp(events: EdgeEvents, components: int = 5) -> None:

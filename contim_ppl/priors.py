@@ -8,18 +8,18 @@ import numpyro
 import numpyro.distributions as dist
 
 from contim_ppl import clocks
-from contim_ppl.arguments import check_counts
-from contim_ppl.arrays import Array, sigmoid
+from contim_ppl.building.curves import SigmoidCurve, sample_curve, sample_kernel
+from contim_ppl.building.kernels import Kernel, Periodic
+from contim_ppl.building.risk import RiskSet
 from contim_ppl.cumulants.bandwidth import choose_bandwidth
 from contim_ppl.cumulants.record import Record
-from contim_ppl.curves import SigmoidCurve, sample_curve, sample_kernel
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.data.ticks import step_of
-from contim_ppl.kernels import Kernel, Periodic
-from contim_ppl.periods import rhythm_cells, usual_periods
-from contim_ppl.process import Labels
-from contim_ppl.risk import RiskSet
+from contim_ppl.distributions.process import Labels
+from contim_ppl.likelihood.periods import rhythm_cells, usual_periods
+from contim_ppl.support.arguments import check_counts
+from contim_ppl.support.arrays import Array, sigmoid
 
 _LOW_MEAN = -2.0  # of a process: σ is nearly exponential there, so peaks can be sharp
 _OWN_TICK_LEAD = 2.5

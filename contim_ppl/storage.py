@@ -5,13 +5,13 @@ import os
 
 import numpy as np
 
-from contim_ppl.derived import curve_name, lag_exposures
+from contim_ppl.building.risk import RiskSet
 from contim_ppl.fit import Fit
-from contim_ppl.inspection.archive import read
 from contim_ppl.likelihood.exposure import Exposures
-from contim_ppl.risk import RiskSet
+from contim_ppl.results.archive import read
+from contim_ppl.results.derived import curve_name, lag_exposures
+from contim_ppl.results.triggering import split_kernels
 from contim_ppl.stream_fit import StreamFit
-from contim_ppl.triggering import split_kernels
 
 _WHOLE_IN_VERSION_1 = ("share", "branching_ratio", "branching_ratio_by_term", "excitation")
 

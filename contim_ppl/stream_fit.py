@@ -6,9 +6,9 @@ import numpy as np
 
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.labels import label_index
+from contim_ppl.distributions.stream_process import as_edges, offsets
 from contim_ppl.fit import Fit
-from contim_ppl.posterior import intensity_at
-from contim_ppl.stream_process import as_edges, offsets
+from contim_ppl.results.posterior import intensity_at
 
 
 class StreamFit(Fit):

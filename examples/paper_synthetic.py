@@ -15,8 +15,8 @@ from benchmarks.protocol import print_table
 from scipy.optimize import linear_sum_assignment
 
 import contim_ppl as cp
-from contim_ppl.risk import RiskSet
-from contim_ppl.simulation import Simulator, with_window
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.distributions.simulation import Simulator, with_window
 
 NODES, LENGTH, COMPONENTS = 50, 5.0, 2
 BRANCHING_RATIO, MEDIAN_LAG = 0.4, 0.02

@@ -14,15 +14,15 @@ from numpyro.distributions.transforms import SoftplusTransform
 from numpyro.infer import MCMC, NUTS, init_to_value
 from numpyro.infer.reparam import Reparam
 
-from contim_ppl.arguments import check_counts
-from contim_ppl.arviz_compat import to_arviz
 from contim_ppl.cumulants.fit import prepare, stable_estimate, warn_of_doubts
 from contim_ppl.cumulants.matching import match
 from contim_ppl.cumulants.moments import implied
 from contim_ppl.cumulants.record import Record, check_size
 from contim_ppl.data.messages import some, warn
 from contim_ppl.data.streams import EventStreams
-from contim_ppl.machine import check_memory
+from contim_ppl.support.arguments import check_counts
+from contim_ppl.support.arviz_compat import to_arviz
+from contim_ppl.support.machine import check_memory
 
 MAX_STREAMS = 30
 _COPIES_OF_A_DRAW = 4  # on two scales, by chain and then stacked

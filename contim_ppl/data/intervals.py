@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl.arrays import ranges
+from contim_ppl.support.arrays import ranges
 
 
 class Intervals(NamedTuple):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from contim_ppl.risk import RiskSet
+from contim_ppl.building.risk import RiskSet
 
 _ROUNDING = 1e-9
 _LLOYD_STEPS = 8

@@ -7,8 +7,8 @@ event at busy hours. Simulated freely they grow without bound, which no real nod
 import numpy as np
 from scipy import sparse
 
+from contim_ppl.building.relations import Edges
 from contim_ppl.data.edges import EdgeEvents
-from contim_ppl.relations import Edges
 
 _LONG_CASCADE = 20  # events, below which a cascade is never stopped
 _LOWEST_LIMIT = 50

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from contim_ppl.building.partners import ContactIndex
+from contim_ppl.building.rate import Rate
+from contim_ppl.building.relations import Edges
+from contim_ppl.distributions.simulation import MAX_EVENTS, Brood, ExplosionError, Simulator
 from contim_ppl.forecasting.brake import Brake, node_limits
 from contim_ppl.forecasting.outlook import Outlook, scaled
-from contim_ppl.machine import check_memory
-from contim_ppl.partners import ContactIndex
-from contim_ppl.rate import Rate
-from contim_ppl.relations import Edges
-from contim_ppl.simulation import MAX_EVENTS, Brood, ExplosionError, Simulator
+from contim_ppl.support.machine import check_memory
 
 TIME_STEPS = 96
 _BYTES_OF_A_DRAW = 24 * TIME_STEPS  # its cumulative counts, and two copies as they are made

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from contim_ppl.building.relations import Edges
+from contim_ppl.building.risk import RiskSet
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.forecasting.methods import Forecasts
 from contim_ppl.forecasting.scores import LinkTask
-from contim_ppl.relations import Edges
-from contim_ppl.risk import RiskSet
 
 _BLOCKS = 20
 _DRAWS = 200  # enough to rank pairs; a window too busy for so many takes fewer

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from contim_ppl.arguments import check_counts
+from contim_ppl.building.relations import Edges
+from contim_ppl.building.risk import RiskSet
 from contim_ppl.data.labels import label_index
 from contim_ppl.forecasting.cascades import Futures
 from contim_ppl.forecasting.outlook import Outlook
 from contim_ppl.forecasting.pairs import PairForecast, pair_forecast
 from contim_ppl.forecasting.window import ForecastWindow
-from contim_ppl.relations import Edges
-from contim_ppl.risk import RiskSet
+from contim_ppl.support.arguments import check_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,7 +4,7 @@ from typing import Any
 
 from contim_ppl.forecasting import runs
 from contim_ppl.forecasting.window import ForecastWindow
-from contim_ppl.posterior import Posterior
+from contim_ppl.results.posterior import Posterior
 
 
 class Forecasts(Posterior):

@@ -6,19 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from contim_ppl.compensator import Compensator
+from contim_ppl.building.rate import Rate
+from contim_ppl.building.relations import Edges
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.building.terms import Factors
 from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.distributions.simulation import Brood
 from contim_ppl.forecasting.level import Blocks, Level
 from contim_ppl.forecasting.window import ForecastWindow
+from contim_ppl.likelihood.compensator import Compensator
 from contim_ppl.likelihood.exposure import Exposures, TermExposure
-from contim_ppl.point_rates import PointRates
-from contim_ppl.posterior import Posterior
-from contim_ppl.prediction import Prediction, with_new_nodes
-from contim_ppl.rate import Rate
-from contim_ppl.relations import Edges
-from contim_ppl.risk import RiskSet
-from contim_ppl.simulation import Brood
-from contim_ppl.terms import Factors
+from contim_ppl.likelihood.point_rates import PointRates
+from contim_ppl.likelihood.prediction import Prediction, with_new_nodes
+from contim_ppl.results.posterior import Posterior
 
 _LATEST_EVENTS = 16_384  # what the level is read from; a fixed number is compiled once
 _FEWEST_EVENTS = 12

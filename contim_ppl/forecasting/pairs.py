@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contim_ppl.arrays import Grouping, stable_order
+from contim_ppl.building.relations import Edges, Relation
+from contim_ppl.building.risk import RiskSet
 from contim_ppl.forecasting.cascades import Cascades, Futures
 from contim_ppl.forecasting.outlook import Outlook
 from contim_ppl.forecasting.pair_table import PairTable
 from contim_ppl.forecasting.spread import Spread, stretches
-from contim_ppl.prediction import with_new_nodes
-from contim_ppl.relations import Edges, Relation
-from contim_ppl.risk import RiskSet
+from contim_ppl.likelihood.prediction import with_new_nodes
+from contim_ppl.support.arrays import Grouping, stable_order
 
 _HISTORY_ENTRIES = 4_000_000
 _ARRIVALS_TO_TRUST = 10.0  # simulated arrivals at which a pair's own echo gets half the weight

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from contim_ppl.arguments import check_counts, check_simulations
+from contim_ppl.distributions.simulation import MAX_EVENTS, Simulator
 from contim_ppl.forecasting.cascades import Futures
 from contim_ppl.forecasting.forecast import Forecast, StreamForecast
 from contim_ppl.forecasting.outlook import Outlook
 from contim_ppl.forecasting.window import ForecastWindow
-from contim_ppl.posterior import Posterior
-from contim_ppl.simulation import MAX_EVENTS, Simulator
+from contim_ppl.results.posterior import Posterior
+from contim_ppl.support.arguments import check_counts, check_simulations
 
 _MOST_CAPPED = 0.05  # of the draws; beyond it, the 90% interval's upper end is the cap
 _MOST_RUNAWAY = 0.5  # of the simulated events; beyond it, the brake decides the count

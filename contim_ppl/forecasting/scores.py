@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from contim_ppl.building.relations import Edges
+from contim_ppl.building.risk import RiskSet
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.forecasting.forecast import Forecast
-from contim_ppl.relations import Edges
-from contim_ppl.risk import RiskSet
 
 _MOST_PAIRS = 300_000  # scored for the AUC; beyond this, a sample of the quiet pairs
 _MOST_RANKED, _MOST_CANDIDATES = 1000, 2_000_000

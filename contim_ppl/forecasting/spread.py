@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from contim_ppl.arrays import Grouping, product, take
+from contim_ppl.building.partners import Partners
+from contim_ppl.building.rate import Rate
+from contim_ppl.building.relations import Edges, End
+from contim_ppl.building.risk import RiskSet
 from contim_ppl.data.intervals import merged
 from contim_ppl.forecasting.attendance import alike_epochs
 from contim_ppl.forecasting.pair_table import PairTable
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.overlap import Recording, TimeOverlap
 from contim_ppl.likelihood.pairs import OTHER
-from contim_ppl.partners import Partners
-from contim_ppl.rate import Rate
-from contim_ppl.relations import Edges, End
-from contim_ppl.risk import RiskSet
+from contim_ppl.support.arrays import Grouping, product, take
 
 _MOST_STRETCHES = 16
 _TRIGGERS_AT_ONCE = 4096

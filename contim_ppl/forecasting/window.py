@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from contim_ppl.building.rate import Rate
+from contim_ppl.building.relations import Edges
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.building.tick_order import order_within, stamped
 from contim_ppl.data.base import encode_bound
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.labels import label_index
 from contim_ppl.data.silence import silences
 from contim_ppl.data.streams import EventStreams
-from contim_ppl.posterior import Posterior
-from contim_ppl.rate import Rate
-from contim_ppl.relations import Edges
-from contim_ppl.risk import RiskSet
-from contim_ppl.simulation import with_window
-from contim_ppl.stream_process import as_streams
-from contim_ppl.tick_order import order_within, stamped
+from contim_ppl.distributions.simulation import with_window
+from contim_ppl.distributions.stream_process import as_streams
+from contim_ppl.results.posterior import Posterior
 
 _NODE_FIELDS = ("nodes", "can_send", "can_receive", "t_join", "t_leave")
 

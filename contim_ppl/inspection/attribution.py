@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from contim_ppl.arrays import product
-from contim_ppl.derived import curve_name, draws_of
+from contim_ppl.building.relations import REPLY
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.building.terms import Factors
 from contim_ppl.inspection.causes import NO_PARENT, Causes, find_causes
 from contim_ppl.inspection.rows import Scored, component_names, term_names
-from contim_ppl.posterior import Posterior
-from contim_ppl.relations import REPLY
-from contim_ppl.risk import RiskSet
-from contim_ppl.terms import Factors
+from contim_ppl.results.derived import curve_name, draws_of
+from contim_ppl.results.posterior import Posterior
+from contim_ppl.support.arrays import product
 
 
 def event_table(fit: Posterior, scored: Scored) -> pd.DataFrame:

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl.arrays import numerics, product, stable_order, take
+from contim_ppl.building.relations import Edges, Triggers
+from contim_ppl.building.terms import TermSpec
 from contim_ppl.inspection.rows import Scored
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.parents import LabelledParents
 from contim_ppl.likelihood.tables import Tables, TermLayout
-from contim_ppl.relations import Edges, Triggers
-from contim_ppl.terms import TermSpec
+from contim_ppl.support.arrays import numerics, product, stable_order, take
 
 _ENTRIES_AT_ONCE = 200_000  # so that a chunk's arrays stay in the cache
 NO_PARENT = -1

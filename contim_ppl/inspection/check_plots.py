@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import kolmogi
 
-from contim_ppl.arviz_compat import is_arviz_1, to_arviz
 from contim_ppl.inspection.axes import axes_for, lag_axis, legend, time_axis
 from contim_ppl.inspection.predictive import PredictiveCheck
 from contim_ppl.inspection.residuals import Residuals, ks_scale
 from contim_ppl.inspection.summary import INTERVAL
+from contim_ppl.support.arviz_compat import is_arviz_1, to_arviz
 
 _QUANTILES = 400
 _COLUMNS = 3

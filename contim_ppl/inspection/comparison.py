@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from contim_ppl import alignment
 from contim_ppl.data.messages import some
-from contim_ppl.derived import curve_name
-from contim_ppl.posterior import Posterior
-from contim_ppl.triggering import split_kernels
+from contim_ppl.results import alignment
+from contim_ppl.results.derived import curve_name
+from contim_ppl.results.posterior import Posterior
+from contim_ppl.results.triggering import split_kernels
 
 MOST_PANELS = 24
 

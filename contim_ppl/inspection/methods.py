@@ -12,8 +12,8 @@ from contim_ppl.inspection.pointwise import pointwise_log_likelihood
 from contim_ppl.inspection.predictive import PredictiveCheck, predictive_check
 from contim_ppl.inspection.residuals import Residuals, residuals
 from contim_ppl.inspection.rows import DRAWS, Scored
-from contim_ppl.posterior import Posterior
-from contim_ppl.triggering import split_kernels
+from contim_ppl.results.posterior import Posterior
+from contim_ppl.results.triggering import split_kernels
 
 
 class Inspection(Posterior):
@@ -54,7 +54,7 @@ class Inspection(Posterior):
 
         A file already at `path` is replaced, but only once the new one is complete.
         """
-        import_module("contim_ppl.inspection.archive").write(self, path)
+        import_module("contim_ppl.results.archive").write(self, path)
 
     def attribution(self, events: Any = None, *, num_draws: int = DRAWS) -> pd.DataFrame:
         """What caused each event: `events.to_frame()` with further columns.

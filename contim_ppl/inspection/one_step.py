@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from contim_ppl.building.partners import ContactIndex
+from contim_ppl.building.rate import Rate
+from contim_ppl.building.relations import Edges, End
+from contim_ppl.distributions.simulation import Brood, Simulator
 from contim_ppl.inspection.rows import Scored, draw_labels
-from contim_ppl.partners import ContactIndex
-from contim_ppl.rate import Rate
-from contim_ppl.relations import Edges, End
-from contim_ppl.simulation import Brood, Simulator
 
 _FILLED_AT_ONCE = 20_000
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from contim_ppl.arguments import check_counts
-from contim_ppl.clocks import Clock
+from contim_ppl.building.clocks import Clock
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.building.terms import TermSpec
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.data.timeline import Timeline
-from contim_ppl.derived import curve_name, draws_of
 from contim_ppl.inspection.attribution import background_share, node_loads, term_shares
 from contim_ppl.inspection.axes import (
     BESIDE,
@@ -25,9 +25,9 @@ from contim_ppl.inspection.axes import (
 from contim_ppl.inspection.causes import NO_PARENT, find_causes
 from contim_ppl.inspection.rows import Scored, component_names
 from contim_ppl.inspection.summary import INTERVAL, in_words
-from contim_ppl.posterior import Posterior
-from contim_ppl.risk import RiskSet
-from contim_ppl.terms import TermSpec
+from contim_ppl.results.derived import curve_name, draws_of
+from contim_ppl.results.posterior import Posterior
+from contim_ppl.support.arguments import check_counts
 
 _MOST_CURVES = 10
 _BINS, _FEWEST_IN_BIN = 100, 25

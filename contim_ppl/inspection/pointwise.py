@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from contim_ppl.arguments import check_counts
-from contim_ppl.arviz_compat import to_arviz
-from contim_ppl.derived import with_chains
 from contim_ppl.inspection.rows import Scored
-from contim_ppl.point_rates import PointRates
-from contim_ppl.posterior import Posterior
-from contim_ppl.prediction import with_new_nodes
+from contim_ppl.likelihood.point_rates import PointRates
+from contim_ppl.likelihood.prediction import with_new_nodes
+from contim_ppl.results.derived import with_chains
+from contim_ppl.results.posterior import Posterior
+from contim_ppl.support.arguments import check_counts
+from contim_ppl.support.arviz_compat import to_arviz
 
 MOST_BLOCKS = 100_000
 

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from contim_ppl.arguments import check_simulations
+from contim_ppl.building.rate import Rate
+from contim_ppl.building.relations import Edges, End, Triggers
+from contim_ppl.building.tick_order import stamped
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.timeline import Timeline
+from contim_ppl.distributions.simulation import ExplosionError, Simulator, with_window
 from contim_ppl.inspection.one_step import OneStep
 from contim_ppl.inspection.rows import Scored, draw_labels, own_rng, spread_draws
-from contim_ppl.posterior import Posterior
-from contim_ppl.prediction import with_new_nodes
-from contim_ppl.rate import Rate
-from contim_ppl.relations import Edges, End, Triggers
-from contim_ppl.simulation import ExplosionError, Simulator, with_window
-from contim_ppl.tick_order import stamped
+from contim_ppl.likelihood.prediction import with_new_nodes
+from contim_ppl.results.posterior import Posterior
+from contim_ppl.support.arguments import check_simulations
 
 _TIME_BINS, _LAG_BINS = 40, 24
 _CAP_FACTOR, _CAP_EXTRA = 5, 10_000

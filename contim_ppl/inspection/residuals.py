@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import kolmogorov
 
+from contim_ppl.building.relations import Edges, End
 from contim_ppl.data.labels import label_index
 from contim_ppl.inspection.one_step import OneStep
 from contim_ppl.inspection.rows import Scored, own_rng
-from contim_ppl.relations import Edges, End
 
 _MARKERS_PER_EVENT = 8
 _ENDS: dict[str, list[End]] = {

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from contim_ppl.arguments import check_counts
-from contim_ppl.compensator import Compensator
+from contim_ppl.building.rate import Rate
+from contim_ppl.building.relations import Edges
+from contim_ppl.building.terms import TermSpec
 from contim_ppl.data.streams import EventStreams
-from contim_ppl.derived import curve_name
-from contim_ppl.posterior import Posterior
-from contim_ppl.prediction import Prediction
-from contim_ppl.rate import Rate
-from contim_ppl.relations import Edges
-from contim_ppl.terms import TermSpec
+from contim_ppl.likelihood.compensator import Compensator
+from contim_ppl.likelihood.prediction import Prediction
+from contim_ppl.results.derived import curve_name
+from contim_ppl.results.posterior import Posterior
+from contim_ppl.support.arguments import check_counts
 
 DRAWS = 32  # their mean is within a fifth of a posterior sd of the posterior mean
 

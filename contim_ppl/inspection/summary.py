@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from contim_ppl.building.terms import TermSpec
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.messages import counted
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.data.summary import Summary
 from contim_ppl.data.ticks import tick_of
 from contim_ppl.data.timeline import Timeline
-from contim_ppl.derived import curve_name, draws_of
 from contim_ppl.inspection.rows import term_names
-from contim_ppl.posterior import Posterior
-from contim_ppl.terms import TermSpec
+from contim_ppl.results.derived import curve_name, draws_of
+from contim_ppl.results.posterior import Posterior
 
 INTERVAL = (0.05, 0.95)
 _NOTABLE_SHARE = 0.01

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from contim_ppl.arrays import Array, Grouping, assigned, bucket, namespace, padded, take
+from contim_ppl.building.relations import Edges
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.building.terms import Factors, Slots, TermSpec
 from contim_ppl.likelihood import scan
 from contim_ppl.likelihood.scan import Chunk, Layout, Packed
 from contim_ppl.likelihood.tables import Tables
-from contim_ppl.relations import Edges
-from contim_ppl.risk import RiskSet
-from contim_ppl.terms import Factors, Slots, TermSpec
+from contim_ppl.support.arrays import Array, Grouping, assigned, bucket, namespace, padded, take
 
 # Events at a time: few enough for a CPU's cache, or enough to keep an accelerator busy.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2048, 262_144

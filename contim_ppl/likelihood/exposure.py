@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contim_ppl.arrays import Array, stable_order
-from contim_ppl.clocks import Clock
+from contim_ppl.building.clocks import Clock
+from contim_ppl.building.relations import Edges, End, Relation
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.building.terms import Factors, TermSpec
 from contim_ppl.data.intervals import Intervals
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.overlap import LagOverlap, Recording, TimeOverlap
 from contim_ppl.likelihood.pairs import ListedPairs, OpenPairs, PairsBySender
-from contim_ppl.machine import check_memory
-from contim_ppl.relations import Edges, End, Relation
-from contim_ppl.risk import RiskSet
-from contim_ppl.terms import Factors, TermSpec
+from contim_ppl.support.arrays import Array, stable_order
+from contim_ppl.support.machine import check_memory
 
 _MOST_BY_EPOCH = 100_000_000  # triggers or nodes, times epochs, times cells
 _BYTES_OF_A_PIECE = 250  # at the peak, and for the several relations that hold it

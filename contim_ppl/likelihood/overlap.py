@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from contim_ppl.arrays import Array, Grouping, bucket, namespace, padded
-from contim_ppl.clocks import Clock
-from contim_ppl.risk import RiskSet
+from contim_ppl.building.clocks import Clock
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.support.arrays import Array, Grouping, bucket, namespace, padded
 
 _CHUNK = 4096
 _MOST_RHYTHM_STEPS = 1 << 24

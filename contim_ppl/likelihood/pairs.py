@@ -14,10 +14,10 @@ from typing import Literal, cast
 import numpy as np
 from scipy import sparse
 
-from contim_ppl.arrays import Array, Grouping, namespace, product, ranges, take
-from contim_ppl.relations import End
-from contim_ppl.risk import RiskSet
-from contim_ppl.terms import Factors, TermSpec
+from contim_ppl.building.relations import End
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.building.terms import Factors, TermSpec
+from contim_ppl.support.arrays import Array, Grouping, namespace, product, ranges, take
 
 Among = Literal["lower", "higher"]
 Linear = Callable[[np.ndarray], np.ndarray]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from contim_ppl.arrays import Array, Grouping, namespace, ranges, stable_order, take
+from contim_ppl.building.relations import Edges, parent_runs
+from contim_ppl.building.terms import TermSpec
 from contim_ppl.data.edges import EdgeEvents
-from contim_ppl.relations import Edges, parent_runs
-from contim_ppl.terms import TermSpec
+from contim_ppl.support.arrays import Array, Grouping, namespace, ranges, stable_order, take
 
 
 class LabelledParents:

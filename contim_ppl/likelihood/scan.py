@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from contim_ppl.arrays import Array
 from contim_ppl.likelihood.tables import TermLayout
+from contim_ppl.support.arrays import Array
 
 Layout = tuple[TermLayout, ...]
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}

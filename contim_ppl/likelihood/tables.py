@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl import partners
-from contim_ppl.arrays import take
-from contim_ppl.clocks import Clock
-from contim_ppl.rate import Rate
-from contim_ppl.relations import Edges, End, Relation, Triggers
-from contim_ppl.risk import RiskSet
-from contim_ppl.terms import TermSpec
+from contim_ppl.building import partners
+from contim_ppl.building.clocks import Clock
+from contim_ppl.building.rate import Rate
+from contim_ppl.building.relations import Edges, End, Relation, Triggers
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.building.terms import TermSpec
+from contim_ppl.support.arrays import take
 
 
 class TermLayout(NamedTuple):

@@ -15,13 +15,13 @@ from numpyro.infer import Predictive
 from scipy import stats
 
 import contim_ppl as cp
-from contim_ppl.arrays import numerics
-from contim_ppl.inference.chain import Chain
-from contim_ppl.inference.draws import rate_of
-from contim_ppl.inference.engine import Engine
-from contim_ppl.inference.state import State
+from contim_ppl.building.terms import Term
+from contim_ppl.inference.assembly.draws import rate_of
+from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.inference.blocks.state import State
+from contim_ppl.inference.sampling.chain import Chain
 from contim_ppl.likelihood.event_pass import heights
-from contim_ppl.terms import Term
+from contim_ppl.support.arrays import numerics
 
 RANKED_REPLICATES, WARMUP, RANKS, THINNING = 200, 60, 20, 8
 COVERAGE_REPLICATES, LEVEL = 100, 0.9

@@ -11,8 +11,8 @@ from protocol import print_table
 from synthetic import network
 
 import contim_ppl as cp
-from contim_ppl.arrays import numerics
-from contim_ppl.inference.engine import Engine
+from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.support.arrays import numerics
 
 
 def seconds(call, repeats=5):

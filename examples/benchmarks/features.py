@@ -77,8 +77,8 @@ def gibbs(model, events):
 
 
 def counts(model, events):
-    from contim_ppl.arrays import numerics
-    from contim_ppl.inference.engine import Engine
+    from contim_ppl.inference.blocks.engine import Engine
+    from contim_ppl.support.arrays import numerics
 
     with numerics():
         return Engine.of(model, events, {})

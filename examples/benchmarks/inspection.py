@@ -12,9 +12,9 @@ import numpy as np
 from protocol import load, print_table, timed
 
 import contim_ppl as cp
-from contim_ppl.arrays import numerics
-from contim_ppl.inference.engine import Engine
-from contim_ppl.inference.start import start
+from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.inference.variational.start import start
+from contim_ppl.support.arrays import numerics
 
 CASES = [
     ("college", "np_hp"),

@@ -10,11 +10,11 @@ from fresh import fresh, one_core
 from protocol import print_table, timed
 
 import contim_ppl as cp
-from contim_ppl.arrays import numerics
-from contim_ppl.inference.ascent import ascend
-from contim_ppl.inference.chain import Chain
-from contim_ppl.inference.engine import Engine
-from contim_ppl.inference.start import start
+from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.inference.sampling.chain import Chain
+from contim_ppl.inference.variational.ascent import ascend
+from contim_ppl.inference.variational.start import start
+from contim_ppl.support.arrays import numerics
 
 # The authors' code on College's training set with K=5. These were measured separately, on the same
 # kind of machine, and extrapolated from a few iterations.

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import contim_ppl as cp
-from contim_ppl.inspection.manifest import Decoder, Encoder
+from contim_ppl.results.manifest import Decoder, Encoder
 
 pytestmark = pytest.mark.filterwarnings("ignore:Set aside")
 

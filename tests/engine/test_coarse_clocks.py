@@ -12,9 +12,9 @@ from networks import KINDS, every_term, random_process, tiny_network
 from oracle import Oracle
 
 import contim_ppl as cp
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.building.tick_order import order_within, whole_ticks
 from contim_ppl.data.ticks import tick_of
-from contim_ppl.risk import RiskSet
-from contim_ppl.tick_order import order_within, whole_ticks
 
 slow = pytest.mark.slow
 

@@ -16,9 +16,10 @@ from networks import KINDS, every_term, tiny_network
 
 import contim_ppl as cp
 from contim_ppl import relations
-from contim_ppl.inference import crews, sampling
-from contim_ppl.inference.worker import Worker
-from contim_ppl.periods import strongest_period
+from contim_ppl.inference.sampling import fitting as sampling
+from contim_ppl.inference.sampling import parallel_chains as crews
+from contim_ppl.inference.sampling.worker import Worker
+from contim_ppl.likelihood.periods import strongest_period
 
 models = cp.models
 PAPER = [models.np_pp, models.np_hp, models.np_hp_c, models.constant_background]

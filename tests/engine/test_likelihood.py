@@ -10,15 +10,15 @@ from oracle import Oracle
 from scipy.special import logsumexp
 
 import contim_ppl as cp
-from contim_ppl.arrays import stable_order
-from contim_ppl.inference.engine import Engine
-from contim_ppl.inference.weights import Exposure
+from contim_ppl.building.partners import ContactIndex, ContactLog
+from contim_ppl.building.relations import Edges
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.distributions.simulation import Simulator, with_window
+from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.inference.blocks.weights import Exposure
 from contim_ppl.likelihood.exposure import Exposures
-from contim_ppl.partners import ContactIndex, ContactLog
-from contim_ppl.prediction import Prediction
-from contim_ppl.relations import Edges
-from contim_ppl.risk import RiskSet
-from contim_ppl.simulation import Simulator, with_window
+from contim_ppl.likelihood.prediction import Prediction
+from contim_ppl.support.arrays import stable_order
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import contim_ppl as cp
-from contim_ppl import machine
-from contim_ppl.arrays import numerics
-from contim_ppl.inference import draws, limits
-from contim_ppl.inference.plan import Plan
-from contim_ppl.inference.program import Program
+from contim_ppl.inference.assembly import draws
+from contim_ppl.inference.tracing import limits
+from contim_ppl.inference.tracing.plan import Plan
+from contim_ppl.inference.tracing.program import Program
+from contim_ppl.support import machine
+from contim_ppl.support.arrays import numerics
 
 GB = 10**9
 UNLIMITED_V1 = 9223372036854771712

@@ -11,9 +11,9 @@ from numpyro import handlers
 from numpyro.infer.util import log_density
 
 import contim_ppl as cp
-from contim_ppl.inference.engine import Engine
-from contim_ppl.inference.plan import Plan
-from contim_ppl.inference.program import Program
+from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.inference.tracing.plan import Plan
+from contim_ppl.inference.tracing.program import Program
 
 EVENTS = tiny_network(size=60, nodes=5)
 GAMMA = dist.Gamma(2.0, 2.0)

@@ -11,9 +11,9 @@ from random_programs import NODES, Writer
 from scipy import stats
 
 import contim_ppl as cp
-from contim_ppl.inference.engine import Engine
-from contim_ppl.inference.hypers import Hyper
-from contim_ppl.inference.weights import Exposure
+from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.inference.blocks.hypers import Hyper
+from contim_ppl.inference.blocks.weights import Exposure
 
 EVENTS = tiny_network(size=40, nodes=NODES)
 SEEDS = [pytest.param(seed, marks=pytest.mark.slow if seed >= 8 else ()) for seed in range(110)]

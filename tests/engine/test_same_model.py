@@ -17,10 +17,10 @@ from scipy import stats
 from small_fits import EVENTS, GAMMA, by_nuts, fit, observe, sample
 
 import contim_ppl as cp
-from contim_ppl.arrays import numerics
-from contim_ppl.curves import SigmoidCurve
-from contim_ppl.inference import plan as planning
-from contim_ppl.inference.engine import Engine
+from contim_ppl.building.curves import SigmoidCurve
+from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.inference.tracing import plan as planning
+from contim_ppl.support.arrays import numerics
 
 pytestmark = pytest.mark.filterwarnings("ignore::contim_ppl.ConvergenceWarning")
 SENT, EXPOSURE = np.bincount(EVENTS.source), 4 * 12  # of each sender

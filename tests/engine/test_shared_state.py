@@ -13,7 +13,7 @@ from small_fits import EVENTS, GAMMA, by_nuts, fit, observe, sample
 from threadpoolctl import threadpool_info
 
 import contim_ppl as cp
-from contim_ppl.arrays import numerics
+from contim_ppl.support.arrays import numerics
 
 pytestmark = pytest.mark.filterwarnings("ignore::contim_ppl.ConvergenceWarning")
 

@@ -12,10 +12,10 @@ from networks import STAYS, every_term, random_process, tiny_network
 from oracle import Oracle
 
 import contim_ppl as cp
-from contim_ppl.compensator import Compensator
+from contim_ppl.building.risk import RiskSet
 from contim_ppl.forecasting.scores import LinkTask
+from contim_ppl.likelihood.compensator import Compensator
 from contim_ppl.likelihood.exposure import Exposures
-from contim_ppl.risk import RiskSet
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -6,7 +6,7 @@ import xarray as xr
 
 import contim_ppl as cp
 from contim_ppl import partners, relations
-from contim_ppl.clocks import Clock
+from contim_ppl.building.clocks import Clock
 from contim_ppl.stream_fit import StreamFit
 
 NODES = 6

@@ -9,7 +9,7 @@ import pytest
 from known_rates import FALLING, fit_of, known
 
 import contim_ppl as cp
-from contim_ppl.clocks import Clock
+from contim_ppl.building.clocks import Clock
 
 matplotlib.use("Agg")
 

@@ -8,12 +8,12 @@ import numpy as np
 import xarray as xr
 
 import contim_ppl as cp
-from contim_ppl.derived import derived_variables
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.building.tick_order import order_within
 from contim_ppl.likelihood.exposure import Exposures
-from contim_ppl.risk import RiskSet
+from contim_ppl.results.derived import derived_variables
+from contim_ppl.results.tick_scoring import scoring_multipliers
 from contim_ppl.stream_fit import StreamFit
-from contim_ppl.tick_order import order_within
-from contim_ppl.tick_scoring import scoring_multipliers
 
 KINDS = ["relational", "undirected", "bipartite", "presence", "labelled", "streams"]
 

@@ -5,10 +5,10 @@ from known_fits import KINDS, fit_of, known_fit, process_of
 
 import contim_ppl as cp
 from contim_ppl import partners
+from contim_ppl.building.relations import Edges
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.distributions.simulation import Simulator, with_window
 from contim_ppl.inspection.rows import Scored
-from contim_ppl.relations import Edges
-from contim_ppl.risk import RiskSet
-from contim_ppl.simulation import Simulator, with_window
 
 
 def added_by_each_trigger(scored):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from contim_ppl.inspection.safe_write import write_netcdf
+from contim_ppl.results.safe_write import write_netcdf
 
 resource = pytest.importorskip("resource")
 
@@ -22,7 +22,7 @@ import pytest
 from known_fits import known_fit
 
 import contim_ppl as cp
-from contim_ppl.inspection.safe_write import _UnfailingFile
+from contim_ppl.results.safe_write import _UnfailingFile
 
 fit, path = known_fit("labelled", num_draws=8), Path(sys.argv[1])
 fit.save(path)

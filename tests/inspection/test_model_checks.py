@@ -4,8 +4,8 @@ from known_fits import KINDS, fit_of, known_fit, process_of
 from scipy import stats
 
 import contim_ppl as cp
+from contim_ppl.building.relations import Edges
 from contim_ppl.inspection.rows import Scored
-from contim_ppl.relations import Edges
 
 
 def pair_by_pair(scored, t):

@@ -12,7 +12,7 @@ import xarray as xr
 from known_fits import KINDS, fit_of, known_fit
 
 import contim_ppl as cp
-from contim_ppl.inspection.archive import FORMAT_VERSION
+from contim_ppl.results.archive import FORMAT_VERSION
 
 
 def assert_same(loaded, fit):

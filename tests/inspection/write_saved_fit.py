@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 import pandas as pd
 
 import contim_ppl as cp
-from contim_ppl.inspection.archive import FORMAT_VERSION
+from contim_ppl.results.archive import FORMAT_VERSION
 
 
 def model(events):

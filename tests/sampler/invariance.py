@@ -11,10 +11,10 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 import contim_ppl as cp
-from contim_ppl.arrays import numerics
-from contim_ppl.inference.chain import Chain
-from contim_ppl.inference.engine import Engine
-from contim_ppl.simulation import Simulator, with_window
+from contim_ppl.distributions.simulation import Simulator, with_window
+from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.inference.sampling.chain import Chain
+from contim_ppl.support.arrays import numerics
 
 LIMIT = 5.0  # standard errors: one false alarm in 1.7 million statistics
 MOST_EVENTS = 60  # with history, within the smallest compiled size

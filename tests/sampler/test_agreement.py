@@ -23,9 +23,9 @@ from sampler_programs import (
 from scipy.special import logsumexp
 
 import contim_ppl as cp
-from contim_ppl.arrays import numerics
-from contim_ppl.inference.chain import Chain
-from contim_ppl.inference.engine import Engine
+from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.inference.sampling.chain import Chain
+from contim_ppl.support.arrays import numerics
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::contim_ppl.ConvergenceWarning")]
 

@@ -15,10 +15,10 @@ from sampler_programs import NETWORKS, every_term, labels_and_more, regression, 
 from scipy import stats
 
 import contim_ppl as cp
-from contim_ppl import polya_gamma
-from contim_ppl.arrays import numerics
-from contim_ppl.inference.engine import Engine
-from contim_ppl.terms import Slots
+from contim_ppl.building.terms import Slots
+from contim_ppl.distributions import polya_gamma
+from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.support.arrays import numerics
 
 slow = pytest.mark.slow
 CASES = [

@@ -17,11 +17,11 @@ from numpyro.distributions.kl import kl_divergence
 from sampler_programs import NETWORKS, every_term, tiny_events
 
 import contim_ppl as cp
-from contim_ppl.arrays import numerics
-from contim_ppl.inference.ascent import ascend
-from contim_ppl.inference.engine import Engine
-from contim_ppl.inference.sigmoid_gp import CurveBlock
-from contim_ppl.inference.start import start
+from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.inference.blocks.sigmoid_gp import CurveBlock
+from contim_ppl.inference.variational.ascent import ascend
+from contim_ppl.inference.variational.start import start
+from contim_ppl.support.arrays import numerics
 
 slow = pytest.mark.slow
 CASES = [

@@ -13,9 +13,9 @@ from sampler_programs import (
 )
 
 import contim_ppl as cp
-from contim_ppl.inference.allocation import LabelAllocator
-from contim_ppl.inference.sigmoid_gp import CurveBlock
-from contim_ppl.inference.weights import GammaBlock
+from contim_ppl.inference.blocks.allocation import LabelAllocator
+from contim_ppl.inference.blocks.sigmoid_gp import CurveBlock
+from contim_ppl.inference.blocks.weights import GammaBlock
 
 QUICK, THOROUGH = 200, 1000
 

@@ -17,7 +17,7 @@ from numpyro.infer import MCMC
 from sampler_programs import regression, tiny_events
 
 import contim_ppl as cp
-from contim_ppl.inference.mcmc import as_program
+from contim_ppl.inference.sampling.mcmc import as_program
 
 pytestmark = pytest.mark.filterwarnings("ignore::contim_ppl.ConvergenceWarning")
 EVENTS = tiny_events()

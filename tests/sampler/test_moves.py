@@ -10,14 +10,14 @@ from sampler_programs import NETWORKS, covariates, tiny_events
 from scipy import stats
 
 import contim_ppl as cp
-from contim_ppl.arrays import numerics
-from contim_ppl.inference import hypers, ridge, sigmoid_gp
-from contim_ppl.inference.engine import Engine
-from contim_ppl.inference.jump import jump
-from contim_ppl.inference.rescaling import Rescaling
-from contim_ppl.inference.weights import Exposure, GammaBlock
+from contim_ppl.building.terms import Slots
+from contim_ppl.inference.blocks import hypers, ridge, sigmoid_gp
+from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.inference.blocks.jump import jump
+from contim_ppl.inference.blocks.rescaling import Rescaling
+from contim_ppl.inference.blocks.weights import Exposure, GammaBlock
 from contim_ppl.priors import sample_weights
-from contim_ppl.terms import Slots
+from contim_ppl.support.arrays import numerics
 
 REPLICATES = 4000
 EVENTS = tiny_events()

@@ -9,7 +9,7 @@ from sampler_programs import tiny_events
 from scipy import stats
 
 import contim_ppl as cp
-from contim_ppl import polya_gamma
+from contim_ppl.distributions import polya_gamma
 
 DRAWS, LIMIT = 100_000, 5.0
 # Where the `polyagamma` library's defaults go wrong, and both sides of each switch of method.

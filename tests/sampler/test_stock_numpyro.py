@@ -15,9 +15,9 @@ from sampler_programs import PAPER_MODELS, regression, tiny_events
 from scipy import stats
 
 import contim_ppl as cp
-from contim_ppl.arrays import numerics
-from contim_ppl.inference.program import Program
-from contim_ppl.process import PaddedEvents
+from contim_ppl.distributions.process import PaddedEvents
+from contim_ppl.inference.tracing.program import Program
+from contim_ppl.support.arrays import numerics
 
 EVENTS = tiny_events(40)
 ACTIVITY = np.array([0.1, 0.2, 0.3, 0.7])

@@ -1,0 +1,1 @@
+"""What a rate is built from: clocks, curves, relations, partner rules and terms."""

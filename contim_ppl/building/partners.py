@@ -1,0 +1,201 @@
+"""Partner rules: how a triggered node picks the other end of its event.
+
+A rule gives shares that sum to one over the partners at risk, from earlier events alone. So it
+moves a node's rate between pairs and leaves the integral of the rate as it was.
+"""
+
+import bisect
+import dataclasses
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from contim_ppl.building.relations import Edges, End, Triggers
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.support.arrays import stable_order
+
+_NOBODY = -1
+_MOST_CANDIDATES = 4096
+_CANDIDATES_AT_ONCE = 1 << 18
+
+
+class Contacts(Protocol):
+    """Each node's partners in time order. The list of node N holds everybody's."""
+
+    def last(self, node: np.ndarray, t: np.ndarray, size: int) -> np.ndarray:
+        """The `size` latest partners strictly before t, shape (points, size), padded with -1."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Partners:
+    """A rule. Build one with `recent`, `shared`, `active` or `anyone`."""
+
+    kind: Literal["recent", "shared", "active", "anyone"]
+    size: int = 0
+
+    def __post_init__(self) -> None:
+        if self.kind != "anyone" and not (self.size > 0 and self.width <= _MOST_CANDIDATES):
+            raise ValueError(
+                f"A partner rule takes 1 to {_MOST_CANDIDATES} candidates; "
+                f"{self.kind}({self.size}) does not. Choose another size."
+            )
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.size}" if self.size else self.kind
+
+    @property
+    def width(self) -> int:
+        """The most candidates that the rule lists."""
+        return self.size**2 if self.kind == "shared" else self.size
+
+    def candidates(
+        self, contacts: Contacts, risk: RiskSet, end: End, node: np.ndarray, t: np.ndarray
+    ) -> np.ndarray:
+        """Equally likely picks of `node` for `end`, shape (points, width), with -1 for none.
+
+        A row of -1 alone means that every node at risk is equally likely.
+        """
+        if self.kind == "anyone":
+            return np.empty((len(node), 0), np.int32)
+        owner = np.full_like(node, risk.events.num_nodes) if self.kind == "active" else node
+        listed = contacts.last(owner, t, self.size)
+        if self.kind == "shared":
+            listed = contacts.last(listed.ravel(), np.repeat(t, self.size), self.size)
+            listed = listed.reshape(len(node), self.width)
+        if self.kind != "recent":
+            listed[listed == node[:, None]] = _NOBODY
+        if risk.events.bipartite or risk.has_presence:
+            listed[~risk.present(end, listed, t[:, None])] = _NOBODY
+        return listed
+
+
+def recent(size: int) -> Partners:
+    """The other end of one of the node's last `size` events, sent or received."""
+    return Partners("recent", size)
+
+
+def shared(size: int) -> Partners:
+    """One of the last `size` contacts of one of the node's last `size` contacts."""
+    return Partners("shared", size)
+
+
+def active(size: int) -> Partners:
+    """One of the last `size` nodes to take part in any event."""
+    return Partners("active", size)
+
+
+def anyone() -> Partners:
+    """Any node at risk."""
+    return Partners("anyone")
+
+
+def usual(events: EdgeEvents) -> list[Partners]:
+    """Rules from the very recent to the indifferent. A bipartite network has no shared partners."""
+    rules = [recent(2), recent(16), recent(256), active(16), active(256), anyone()]
+    return rules if events.bipartite else [*rules, shared(12)]
+
+
+def _listings(edges: Edges, num_nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Owner of the list, partner and time, four times for each event, in the events' order."""
+    owner, partner = np.full((2, len(edges.t), 4), num_nodes, np.int32)
+    owner[:, 0] = partner[:, 1] = partner[:, 3] = edges.sender
+    owner[:, 1] = partner[:, 0] = partner[:, 2] = edges.receiver
+    return owner.ravel(), partner.ravel(), edges.t.repeat(4)
+
+
+class ContactIndex:
+    """`Contacts` of fixed events, for many points at once."""
+
+    def __init__(self, edges: Edges, num_nodes: int) -> None:
+        owner, partner, t = _listings(edges, num_nodes)
+        self._triggers = Triggers(owner, t)
+        self._partner = np.pad(partner[self._triggers.order], (_MOST_CANDIDATES, 0))
+
+    def last(self, node: np.ndarray, t: np.ndarray, size: int) -> np.ndarray:
+        first, stop = self._triggers.before(node, t)
+        listed = sliding_window_view(self._partner, size)[stop + _MOST_CANDIDATES - size]
+        short = np.flatnonzero(stop - first < size)
+        others = np.arange(size) < (size - stop + first)[short, None]
+        listed[short] = np.where(others, _NOBODY, listed[short])
+        return listed
+
+
+class ContactLog:
+    """`Contacts` that a simulation adds to as it goes."""
+
+    def __init__(self, edges: Edges, num_nodes: int) -> None:
+        self._num_nodes, self._lists = num_nodes, dict[int, tuple[list[float], list[int]]]()
+        owner, partner, t = _listings(edges, num_nodes)
+        order = stable_order(owner)
+        self._past = t[order], partner[order]
+        self._bounds = np.searchsorted(owner[order], np.arange(_NOBODY, num_nodes + 2))
+
+    def _list(self, owner: int) -> tuple[list[float], list[int]]:
+        """A node's times and partners. A long past is only turned into lists where it is read."""
+        if owner not in self._lists:
+            rows = slice(*self._bounds[owner - _NOBODY :][:2])
+            self._lists[owner] = self._past[0][rows].tolist(), self._past[1][rows].tolist()
+        return self._lists[owner]
+
+    def add(self, edges: Edges) -> None:
+        """Record more events, at any times."""
+        columns = (column.tolist() for column in _listings(edges, self._num_nodes))
+        for owner, partner, t in zip(*columns, strict=True):
+            times, partners = self._list(owner)
+            place = bisect.bisect_right(times, t)
+            times.insert(place, t)
+            partners.insert(place, partner)
+
+    def last(self, node: np.ndarray, t: np.ndarray, size: int) -> np.ndarray:
+        listed = np.full((len(node), size), _NOBODY, np.int32)
+        for row, owner, time in zip(listed, node.tolist(), t.tolist(), strict=True):
+            times, partners = self._list(owner)
+            stop = bisect.bisect_left(times, time)
+            row[size - min(stop, size) :] = partners[max(stop - size, 0) : stop]
+        return listed
+
+
+def shares(
+    rule: Partners, contacts: Contacts, risk: RiskSet, end: End, points: Edges
+) -> np.ndarray:
+    """The probability that the node at the other end picks the node at `end`, for each point."""
+    node, picked = points[:2] if end == "receiver" else points[1::-1]
+    others = risk.count(end, points.t) - risk.able[end][node]
+    result = 1 / np.maximum(others, 1)
+    step = _CANDIDATES_AT_ONCE // max(rule.width, 8)
+    for start in range(0, len(node), step):
+        rows = slice(start, start + step)
+        listed = rule.candidates(contacts, risk, end, node[rows], points.t[rows])
+        hits, total = _row_counts(listed == picked[rows, None]), _row_counts(listed != _NOBODY)
+        np.divide(hits, total, out=result[rows], where=total > 0)
+    return result
+
+
+def pick(
+    rule: Partners,
+    contacts: Contacts,
+    risk: RiskSet,
+    end: End,
+    node: np.ndarray,
+    t: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Draw each node's partner for `end`. Each must have one at risk at its time."""
+    listed = rule.candidates(contacts, risk, end, node, t)
+    valid = listed != _NOBODY
+    total = _row_counts(valid)
+    has_some = total > 0
+    place = np.cumsum(total) - total + (rng.random(len(node)) * total).astype(int)
+    picked = np.full(len(node), _NOBODY, np.int32)
+    picked[has_some] = listed[valid][place[has_some]]
+    while len(rows := np.flatnonzero(picked == _NOBODY)):
+        tried = rng.integers(risk.events.num_nodes, size=len(rows))
+        fits = risk.present(end, tried, t[rows]) & (tried != node[rows])
+        picked[rows[fits]] = tried[fits]
+    return picked
+
+
+def _row_counts(mask: np.ndarray) -> np.ndarray:
+    return mask.view(np.uint8).sum(axis=1, dtype=np.uint16).astype(np.int64)

@@ -1,0 +1,1 @@
+"""The NumPyro distributions over events, their simulation and their augmentation."""

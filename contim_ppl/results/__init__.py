@@ -1,0 +1,1 @@
+"""What a fit holds, what is derived from it once, and its file format."""

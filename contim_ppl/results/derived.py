@@ -1,0 +1,139 @@
+"""What users read off a posterior: rate curves, kernels and shares. `triggering` splits them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from contim_ppl.building.clocks import Clock
+from contim_ppl.building.rate import Rate
+from contim_ppl.building.terms import TermSpec
+from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.likelihood.exposure import Exposures
+from contim_ppl.support.arrays import numerics
+
+
+class LagExposure(NamedTuple):
+    """What a term's triggers met in each cell of its clock.
+
+    Attributes:
+        time: The recorded time, summed over the triggers.
+        rhythm: The rhythm's mean over that time, relative to its mean over the period. Triggers
+            come at busy hours, so it is above one at short lags.
+    """
+
+    time: np.ndarray
+    rhythm: np.ndarray
+
+
+@numerics()
+def lag_exposures(exposures: Exposures, draws: Rate) -> list[LagExposure]:
+    """Each term's exposure by cell. A background's is its bare time, at a rhythm of one."""
+    plain = weighted = exposures.under(None)
+    if draws.rhythm is not None:
+        weighted = exposures.under((draws.rhythm / draws.rhythm.mean(1, keepdims=True)).mean(0))
+    results = []
+    for bare, own in zip(plain, weighted, strict=True):
+        time, rhythm = bare.time.sum(axis=0), np.ones(bare.time.shape[1])
+        if bare.spec.relation:
+            np.divide(own.time.sum(axis=0), time, out=rhythm, where=time > 0)
+            time = time * bare.share
+        results.append(LagExposure(time, np.maximum(rhythm, 1e-12)))
+    return results
+
+
+def derived_variables(
+    draws: Rate, cells: Sequence[np.ndarray], exposures: Exposures, chains: int
+) -> xr.Dataset:
+    """The rate curves and whole kernels of some draws, with the dimensions chain and draw first.
+
+    Args:
+        draws: The draws of all chains, one chain after another.
+        cells: For each term, the draws' exposures of scale × curve, shape (draws, K, cells).
+        exposures: Those of the training events.
+        chains: How many chains there are.
+    """
+    variables: dict[str, tuple[tuple[str, ...], np.ndarray]] = {}
+    coords: dict[str, Any] = {"term": [spec.name for spec in draws.specs]}
+    events, expected, offspring = exposures.risk.events, [], []
+    terms = zip(draws.specs, draws.factors, cells, lag_exposures(exposures, draws), strict=True)
+    for spec, factors, exposure, met in terms:
+        height = factors.scale[..., None] * (1.0 if spec.clock is None else factors.curve)
+        expected.append((height * exposure).sum(axis=(1, 2)))
+        profile = (spec.clock.envelope if spec.clock else 1.0) * met.rhythm
+        # Exposure over time is the weight of a typical trigger, or of all pairs together.
+        curves = (
+            height * profile * (exposure.sum(axis=2, keepdims=True) / (met.time @ profile or 1))
+        )
+        if spec.relation and spec.clock:
+            offspring.append((curves @ np.diff(spec.clock.edges)).sum(axis=1))
+        else:
+            offspring.append(np.zeros(len(curves)))
+        axis = () if spec.clock is None else (_axis(spec.clock, spec.name, events, coords),)
+        curves = curves if axis else curves[..., 0]
+        labels: list[Any] = [str(rule) for rule in spec.partners] or list(range(spec.components))
+        if spec.relation and spec.relation.by_sender and spec.clock:
+            weights = factors.sender[:, :-1] if factors.sender is not None else 1.0
+            matrix = weights * height.mean(axis=2)[:, None]
+            variables["whole_excitation"] = ("stream", "source"), matrix
+            coords["stream"] = coords["source"] = labels = list(events.nodes[:-1])
+        component = _dimension("rule" if spec.partners else "component", spec.name, labels, coords)
+        variables[curve_name(spec)] = axis, curves.sum(axis=1)
+        variables[f"{curve_name(spec)}_by_component"] = (component, *axis), curves
+    totals = np.column_stack(expected)
+    variables["expected_events"] = (), totals.sum(axis=1)
+    variables["whole_share"] = ("term",), totals / totals.sum(axis=1, keepdims=True)
+    if any(spec.relation for spec in draws.specs):
+        variables["whole_branching_ratio"] = (), np.sum(offspring, axis=0)
+        variables["whole_branching_ratio_by_term"] = ("term",), np.column_stack(offspring)
+    if draws.rhythm_clock:
+        axis = (_axis(draws.rhythm_clock, "rhythm", events, coords),)
+        variables["rhythm"] = axis, draws.rhythm / draws.rhythm.mean(axis=1, keepdims=True)
+    return with_chains(variables, coords, chains)
+
+
+def curve_name(spec: TermSpec) -> str:
+    """The derived variable that holds a term's rate curve or kernel."""
+    return f"{spec.name}_{'kernel' if spec.relation else 'rate'}"
+
+
+def draws_of(fit: Any, name: str) -> np.ndarray:
+    """A derived variable with all chains' draws on the first axis."""
+    values = fit.derived[name].to_numpy()
+    return values.reshape(-1, *values.shape[2:])
+
+
+def with_chains(
+    variables: dict[str, tuple[tuple[str, ...], np.ndarray]], coords: dict[str, Any], chains: int
+) -> xr.Dataset:
+    """A dataset from arrays whose first axis holds one chain after another."""
+    arrays = {
+        name: (
+            ("chain", "draw", *dims),
+            values.reshape(chains, len(values) // chains, *values.shape[1:]),
+        )
+        for name, (dims, values) in variables.items()
+    }
+    dataset = xr.Dataset(arrays)
+    return dataset.assign_coords(
+        {dim: coords.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
+    )
+
+
+def _axis(clock: Clock, owner: str, events: EdgeEvents, coords: dict[str, Any]) -> str:
+    centres: Any = clock.centres
+    if clock.kind == "calendar":
+        centres = events.timeline.decode(centres)
+        # NetCDF has no time zones, so dates are given on the local clock.
+        centres = centres.tz_localize(None) if getattr(centres, "tz", None) else centres
+    name = {"calendar": "time", "lag": "lag", "periodic": "phase"}[clock.kind]
+    return _dimension(name, owner, centres, coords)
+
+
+def _dimension(name: str, owner: str, values: Any, coords: dict[str, Any]) -> str:
+    """The dimension with these coordinates: `name`, or a term's own if that is taken."""
+    if name in coords and not np.array_equal(coords[name], values):
+        name = f"{owner}_{name}"
+    coords[name] = values
+    return name

@@ -1,0 +1,162 @@
+"""Splits each kernel into what an event triggers and what lasts.
+
+A pair whose rate is high for weeks is, in law, a pair whose events raise its rate for weeks. So a
+kernel's long lags hold lasting ties and drifting activity, and so does a like amount at its short
+lags. *Triggering* is what a kernel has, within the horizon, above that slow level.
+"""
+
+import dataclasses
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from contim_ppl.building.risk import RiskSet
+from contim_ppl.likelihood.exposure import Exposures
+from contim_ppl.results.confounding import Kernel, unconfounded
+from contim_ppl.results.derived import curve_name, draws_of, lag_exposures, with_chains
+from contim_ppl.results.posterior import Posterior
+
+AnyFit = TypeVar("AnyFit", bound=Posterior)
+
+_FEWEST_TICKS = 10  # with fewer, the next tick is needed to show the slow level
+_MOST_OFFSPRING = 0.75  # past it, cascades outlast a kernel over fourfold, as lasting ties do
+_BANDS = np.array([1, 3, 9])  # the slow level is read off the lags between these many horizons h
+_DECAYS = np.linspace(-0.7, 0.7, 29)  # per horizon; what decays faster is the tail of triggering
+_RECORDED = 0.01  # of the triggers; at a lag that fewer were followed for, a kernel is all prior
+_TINY = 1e-300
+
+
+def split_kernels(fit: AnyFit, horizon: float | None = None) -> AnyFit:
+    """The fit with its variables of triggering worked out, at this horizon or the default one."""
+    specs = fit.rates.specs
+    whole = fit.derived.isel(term=slice(len(specs)))
+    if not any(spec.relation for spec in specs):
+        return dataclasses.replace(fit, derived=whole.assign(share=whole["whole_share"]))
+    risk = RiskSet(fit.ordered(fit.events).events)
+    exposures = lag_exposures(Exposures(specs, risk, fit.rates.rhythm_clock), fit.rates)
+    kernels = {
+        term: Kernel(spec.clock, draws_of(fit, f"{curve_name(spec)}_by_component"), exposures[term])
+        for term, spec in enumerate(specs)
+        if spec.relation and spec.clock
+    }
+    horizon = horizon or _default_horizon(list(kernels.values()), *_horizon_range(fit, risk))
+    corrected = unconfounded(fit, kernels, (horizon * _BANDS).tolist())
+    excess = [_excess(corrected[n], horizon)[..., : own.clock.size] for n, own in kernels.items()]
+    parts = {
+        term: np.minimum(own / np.maximum(kernel.offspring, _TINY), 1)
+        for (term, kernel), own in zip(kernels.items(), _netted(excess), strict=True)
+    }
+    return dataclasses.replace(
+        fit,
+        derived=_with_variables(fit, whole, kernels, parts),
+        horizon=float(horizon),
+        triggering=tuple(
+            _mean_part(kernels[term], parts[term]) if term in parts else None
+            for term in range(len(specs))
+        ),
+    )
+
+
+def _horizon_range(fit: Posterior, risk: RiskSet) -> tuple[float, float]:
+    """From a hundredth of the recorded time to four, as far as realizations and clocks allow."""
+    longest, tick = float(np.max(fit.events.t_end - fit.events.t_start)), fit.rates.tick
+    clocks = [spec.clock for spec in fit.rates.specs if spec.relation and spec.clock]
+    shortest = 1.5 * tick if 0 < _FEWEST_TICKS * tick < longest else min(c.cuts[1] for c in clocks)
+    usual = min(risk.duration / 100, longest / 40)
+    return max(usual, shortest), max(4 * usual, shortest)
+
+
+def _default_horizon(kernels: list[Kernel], shortest: float, longest: float) -> float:
+    """The shortest horizon; or a longer one, if the kernels die away there."""
+
+    def within(lags: np.ndarray) -> Any:
+        running = (np.cumsum(own.offspring.mean(axis=0).sum(axis=0)) for own in kernels)
+        pairs = zip(kernels, running, strict=True)
+        return sum(np.interp(lags, own.clock.edges, np.append(0, sums)) for own, sums in pairs)
+
+    choices = np.minimum(shortest * np.array([1, 2, 4]), longest)
+    octave = within(2 * choices) - within(choices)
+    has_died = (octave < octave[0] / 2) & (within(choices) < _MOST_OFFSPRING)
+    return float(choices[np.where(has_died, octave, np.inf).argmin()])
+
+
+def _excess(kernel: Kernel, horizon: float) -> np.ndarray:
+    """Each cell's offspring within the horizon, less those of the slow level. It has signs."""
+    edges, (time, rhythm) = kernel.clock.edges, kernel.exposure
+    # The rhythm favours some lags, and does so for lasting and triggered events alike.
+    is_recorded = time / np.diff(edges) > _RECORDED * time[0] / edges[1]
+    seen = np.diff(edges) * rhythm * (is_recorded & (edges[:-1] >= horizon))
+    before, lengths = np.cumsum(seen) - seen, horizon * np.diff(_BANDS)
+    is_near = before < lengths[0]
+    is_far = ~is_near & (before < before[~is_near].min(initial=np.inf) + lengths[1])
+
+    def mean(values: np.ndarray, cells: np.ndarray) -> Any:
+        return values @ (seen * cells)[:, None] / max(seen @ cells, _TINY) + _TINY
+
+    # The slow level is the exponential whose means on the two bands are the term's.
+    heights, lags = kernel.draws / rhythm, np.minimum(kernel.clock.centres / horizon, 100)
+    exponentials, whole = np.exp(-np.outer(_DECAYS, lags)), heights.sum(axis=1, keepdims=True)
+    falls, fall = (
+        np.log(mean(x, is_near)) - np.log(mean(x, is_far)) for x in (exponentials, whole)
+    )
+    decay = np.interp(fall, falls[:, 0], _DECAYS) if seen @ is_far else 0 * fall
+    within = np.minimum(edges, horizon)
+    inwards = np.exp(-decay * (within[1:] + within[:-1]) / (2 * horizon))
+    level = mean(heights, is_near) * inwards / mean(np.exp(-decay * lags), is_near)
+    level = level * (seen @ is_near > 0)
+    return (kernel.draws - level * rhythm) * np.diff(within) * is_recorded
+
+
+def _netted(excess: list[np.ndarray]) -> list[np.ndarray]:
+    """The positive parts, shrunk to the net excess of their component, their term and all terms.
+
+    Cells, components and terms trade off in a posterior, so positive parts alone would add noise.
+    """
+
+    def shrinkage(net: np.ndarray, gross: np.ndarray) -> np.ndarray:
+        return np.maximum(net, 0) / np.maximum(gross, _TINY)
+
+    parts = [np.maximum(own, 0) for own in excess]
+    for own, part in zip(excess, parts, strict=True):
+        for axes in [(2,), (1, 2)]:
+            part *= shrinkage(own.sum(axes, keepdims=True), part.sum(axes, keepdims=True))
+    net, gross = (np.sum([x.sum(axis=(1, 2)) for x in each], axis=0) for each in (excess, parts))
+    return [part * shrinkage(net, gross)[:, None, None] for part in parts]
+
+
+def _mean_part(kernel: Kernel, part: np.ndarray) -> np.ndarray:
+    """The part of the posterior-mean kernel that is triggering, shape (K, cells)."""
+    return (kernel.draws * part).sum(axis=0) / np.maximum(kernel.draws.sum(axis=0), _TINY)
+
+
+def _with_variables(
+    fit: Posterior, whole: xr.Dataset, kernels: dict[int, Kernel], parts: dict[int, np.ndarray]
+) -> xr.Dataset:
+    """The derived variables, with those of triggering and a last term for all that is lasting."""
+    specs, expected = fit.rates.specs, draws_of(fit, "expected_events")
+    share, ratio = np.zeros((2, len(expected), len(specs) + 1))
+    share[:, :-1] = draws_of(fit, "whole_share")[:, : len(specs)]
+    variables: dict[str, tuple[tuple[Any, ...], np.ndarray]] = {}
+    for term, kernel in kernels.items():
+        spec, triggering = specs[term], kernel.draws * parts[term]
+        offspring = triggering @ np.diff(kernel.clock.edges)
+        ratio[:, term] = offspring.sum(axis=1)
+        triggered = np.minimum(
+            triggering.sum(axis=1) @ kernel.exposure.time / expected, share[:, term]
+        )
+        share[:, -1] += share[:, term] - triggered
+        share[:, term] = triggered
+        variables[f"{spec.name}_triggering"] = whole[curve_name(spec)].dims[2:], triggering.sum(1)
+        if spec.relation and spec.relation.by_sender:
+            kept = offspring / np.maximum(kernel.offspring.sum(axis=2), _TINY)
+            matrix = draws_of(fit, "whole_excitation") * kept[:, None]
+            variables["excitation"] = ("stream", "source"), matrix
+    variables |= {
+        "share": (("term",), share),
+        "branching_ratio": ((), ratio.sum(axis=1)),
+        "branching_ratio_by_term": (("term",), ratio),
+    }
+    whole = whole.reindex(term=[*whole["term"].to_numpy(), fit.lasting_name], fill_value=0.0)
+    coords = {str(name): coord.to_numpy() for name, coord in whole.coords.items()}
+    return whole.assign(with_chains(variables, coords, whole.sizes["chain"]))

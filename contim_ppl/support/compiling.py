@@ -1,0 +1,57 @@
+"""Loops that Numba compiles once for all shapes, kept on disk for later processes."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import platformdirs
+from numba.extending import is_jitted
+
+F = TypeVar("F", bound=Callable[..., Any])
+# Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "no_cfunc_wrapper": True,
+}
+
+
+def cache_folder() -> Path:
+    """Where compiled code is kept: `NUMBA_CACHE_DIR`, or else the user's own cache."""
+    return Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir()) / "contim_ppl"
+
+
+def inner(function: F) -> F:
+    """A function that only compiled code calls. Import it by name, so that `compiled` sees it."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)  # type: ignore[return-value]
+
+
+def compiled(function: F) -> F:
+    """A function that Python calls. It frees the interpreter's lock while it runs.
+
+    Call it with arguments of one type and layout, since each other one is compiled anew.
+    """
+    result = numba.njit(nogil=True, **_OPTIONS)(function)
+    # Numba checks only the function's own file, and would miss a change in one that it calls.
+    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_folder_of(function.__module__))
+    try:
+        with suppress(RuntimeError):  # nowhere to write, so each process compiles for itself
+            result.enable_caching()
+    finally:
+        numba.config.CACHE_DIR = usual
+    return result  # type: ignore[return-value]
+
+
+@cache
+def _folder_of(module: str) -> Path:
+    """A folder named after the source of a module and of all the compiled code that it imports."""
+    names = vars(sys.modules[module])
+    called = {own.__module__ for own in names.values() if is_jitted(own)} - {module}
+    digest = hashlib.sha256(Path(names["__file__"]).read_bytes() + Path(__file__).read_bytes())
+    digest.update(" ".join(sorted(_folder_of(other).name for other in called)).encode())
+    return cache_folder() / digest.hexdigest()[:16]

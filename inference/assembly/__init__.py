@@ -1,0 +1,1 @@
+"""Turns draws of the sites into a fit, and judges them."""

@@ -1,0 +1,1 @@
+"""The updates of the sites, each variational step beside its Gibbs draw."""

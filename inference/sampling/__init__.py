@@ -1,0 +1,1 @@
+"""Markov chains, alone or under NumPyro's MCMC."""

@@ -1,0 +1,1 @@
+"""Coordinate ascent on the ELBO, and draws from its result."""
