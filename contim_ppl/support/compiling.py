@@ -13,6 +13,7 @@ import platformdirs
 from numba.extending import is_jitted
 
 F = TypeVar("F", bound=Callable[..., Any])
+_SETTINGS: Any = numba.config
 # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
 _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
@@ -23,12 +24,12 @@ _OPTIONS: dict[str, Any] = {
 
 def cache_folder() -> Path:
     """Where compiled code is kept: `NUMBA_CACHE_DIR`, or else the user's own cache."""
-    return Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir()) / "contim_ppl"
+    return Path(_SETTINGS.CACHE_DIR or platformdirs.user_cache_dir()) / "contim_ppl"
 
 
 def inner(function: F) -> F:
     """A function that only compiled code calls. Import it by name, so that `compiled` sees it."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)  # type: ignore[return-value]
+    return numba.njit(**_OPTIONS | {"no_cpython_wrapper": True})(function)  # type: ignore[return-value]
 
 
 def compiled(function: F) -> F:
@@ -38,12 +39,12 @@ def compiled(function: F) -> F:
     """
     result = numba.njit(nogil=True, **_OPTIONS)(function)
     # Numba checks only the function's own file, and would miss a change in one that it calls.
-    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_folder_of(function.__module__))
+    usual, _SETTINGS.CACHE_DIR = _SETTINGS.CACHE_DIR, str(_folder_of(function.__module__))
     try:
         with suppress(RuntimeError):  # nowhere to write, so each process compiles for itself
             result.enable_caching()
     finally:
-        numba.config.CACHE_DIR = usual
+        _SETTINGS.CACHE_DIR = usual
     return result  # type: ignore[return-value]
 
 
