@@ -20,6 +20,7 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz"},
     "no_cfunc_wrapper": True,
 }
+_INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 
 def cache_folder() -> Path:
@@ -29,7 +30,7 @@ def cache_folder() -> Path:
 
 def inner(function: F) -> F:
     """A function that only compiled code calls. Import it by name, so that `compiled` sees it."""
-    return numba.njit(**_OPTIONS | {"no_cpython_wrapper": True})(function)  # type: ignore[return-value]
+    return numba.njit(**_INNER_OPTIONS)(function)  # type: ignore[return-value]
 
 
 def compiled(function: F) -> F:
