@@ -6,19 +6,21 @@ moves a node's rate between pairs and leaves the integral of the rate as it was.
 
 import bisect
 import dataclasses
+from collections.abc import Sequence
 from typing import Literal, Protocol
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from contim_ppl.building.relations import Edges, End, Triggers
+from contim_ppl.building.relations import Edges, End, bisect_left
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.support.arrays import stable_order
+from contim_ppl.support.compiling import compiled, inner
 
 _NOBODY = -1
 _MOST_CANDIDATES = 4096
-_CANDIDATES_AT_ONCE = 1 << 18
+_KINDS = "recent", "shared", "active", "anyone"
+_SHARED, _ACTIVE = 1, 2
 
 
 class Contacts(Protocol):
@@ -106,20 +108,33 @@ def _listings(edges: Edges, num_nodes: int) -> tuple[np.ndarray, np.ndarray, np.
 
 
 class ContactIndex:
-    """`Contacts` of fixed events, for many points at once."""
+    """`Contacts` of fixed events, for many points at once.
+
+    Attributes:
+        lists: (starts, times, partners). Node n's rows are `starts[n]` to `starts[n + 1]`.
+    """
 
     def __init__(self, edges: Edges, num_nodes: int) -> None:
         owner, partner, t = _listings(edges, num_nodes)
-        self._triggers = Triggers(owner, t)
-        self._partner = np.pad(partner[self._triggers.order], (_MOST_CANDIDATES, 0))
+        order = stable_order(owner)
+        starts = np.searchsorted(owner[order], np.arange(num_nodes + 2))
+        self.lists = starts, t[order], partner[order]
 
     def last(self, node: np.ndarray, t: np.ndarray, size: int) -> np.ndarray:
-        first, stop = self._triggers.before(node, t)
-        listed = sliding_window_view(self._partner, size)[stop + _MOST_CANDIDATES - size]
-        short = np.flatnonzero(stop - first < size)
-        others = np.arange(size) < (size - stop + first)[short, None]
-        listed[short] = np.where(others, _NOBODY, listed[short])
+        listed = np.full((len(node), size), _NOBODY, np.int32)
+        _list_last(self.lists, node.astype(np.int64), np.array(t, float), listed)
         return listed
+
+
+@compiled
+def _list_last(lists: tuple, node: np.ndarray, t: np.ndarray, listed: np.ndarray) -> None:
+    starts, times, partners = lists
+    for point in range(len(t)):
+        if node[point] != _NOBODY:
+            first = starts[node[point]]
+            stop = bisect_left(times, first, starts[node[point] + 1], t[point])
+            for back in range(1, min(stop - first, listed.shape[1]) + 1):
+                listed[point, -back] = partners[stop - back]
 
 
 class ContactLog:
@@ -158,19 +173,73 @@ class ContactLog:
 
 
 def shares(
-    rule: Partners, contacts: Contacts, risk: RiskSet, end: End, points: Edges
+    rules: Sequence[Partners], contacts: ContactIndex, risk: RiskSet, end: End, points: Edges
 ) -> np.ndarray:
-    """The probability that the node at the other end picks the node at `end`, for each point."""
-    node, picked = points[:2] if end == "receiver" else points[1::-1]
-    others = risk.count(end, points.t) - risk.able[end][node]
-    result = 1 / np.maximum(others, 1)
-    step = _CANDIDATES_AT_ONCE // max(rule.width, 8)
-    for start in range(0, len(node), step):
-        rows = slice(start, start + step)
-        listed = rule.candidates(contacts, risk, end, node[rows], points.t[rows])
-        hits, total = _row_counts(listed == picked[rows, None]), _row_counts(listed != _NOBODY)
-        np.divide(hits, total, out=result[rows], where=total > 0)
+    """The probability that the node at the other end picks the node at `end`: (points, rules).
+
+    It is that node's share of the rule's `candidates`, which are counted and never listed.
+    """
+    events, t = risk.events, np.array(points.t, float)
+    node, picked = (points[way].astype(np.int32) for way in ((0, 1), (1, 0))[end == "sender"])
+    others = risk.count(end, t) - risk.able[end][node]
+    result = np.repeat(1 / np.maximum(others, 1)[:, None], len(rules), axis=1)
+    join = np.empty(0)  # which says that everybody can be picked at any time
+    if events.bipartite or risk.has_presence:
+        join = np.where(risk.able[end], events.t_join, np.inf)
+        picked[~risk.present(end, picked, t)] = _NOBODY
+    absences = np.searchsorted(events.absent_node, np.arange(len(join) + 1))
+    presence = join, events.t_leave.copy(), absences, events.t_away.copy(), events.t_back.copy()
+    kinds = np.array([_KINDS.index(rule.kind) for rule in rules])
+    sizes = np.array([rule.size for rule in rules], np.int64)
+    _count_candidates(contacts.lists, presence, kinds, sizes, node, picked, t, result)
     return result
+
+
+@compiled
+def _count_candidates(
+    lists: tuple,
+    presence: tuple,
+    kinds: np.ndarray,
+    sizes: np.ndarray,
+    node: np.ndarray,
+    picked: np.ndarray,
+    t: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    starts, times, partners = lists
+    own = common = 0
+    for point in range(len(t)):
+        who, when, is_new = node[point], t[point], point == 0 or t[point] != t[point - 1]
+        if is_new:
+            common = bisect_left(times, starts[-2], starts[-1], when)
+        if is_new or who != node[point - 1]:
+            own = bisect_left(times, starts[who], starts[who + 1], when)
+        for rule in range(len(kinds)):
+            kind, size, hits, total = kinds[rule], sizes[rule], 0, 0
+            first, stop = (starts[-2], common) if kind == _ACTIVE else (starts[who], own)
+            nearest = max(first, stop - size)
+            # One list is counted; or for shared contacts, the list of each node on it.
+            for via in range(nearest, stop if kind == _SHARED else nearest + 1):
+                low, high = nearest, stop
+                if kind == _SHARED:
+                    first = starts[partners[via]]
+                    high = bisect_left(times, first, starts[partners[via] + 1], when)
+                    low = max(first, high - size)
+                listed = partners[low:high]
+                for place in range(len(listed)):
+                    hits += listed[place] == picked[point]
+                    total += listed[place] != who
+                for place in range(len(listed) if len(presence[0]) else 0):
+                    total -= listed[place] != who and _is_absent(presence, listed[place], when)
+            if total:
+                result[point, rule] = hits * (picked[point] != who) / total
+
+
+@inner
+def _is_absent(presence: tuple, node: int, t: float) -> bool:
+    join, leave, absences, away, back = presence
+    begun = bisect_left(away, absences[node], absences[node + 1], t)
+    return t < join[node] or t > leave[node] or (begun > absences[node] and t < back[begun - 1])
 
 
 def pick(

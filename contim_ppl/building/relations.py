@@ -1,7 +1,6 @@
 """Relations say which earlier events can trigger an event from i to j."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from contim_ppl.building.clocks import Clock
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.support.arrays import stable_order
+from contim_ppl.support.compiling import compiled, inner
 
 End = Literal["sender", "receiver"]
 
@@ -97,9 +97,9 @@ class Edges(NamedTuple):
 
 
 class ParentRuns(NamedTuple):
-    """Point `query` has the parents `Triggers.order[first:stop]` in lag cell `cell`."""
+    """Point `point` has the possible parents `Triggers.order[first:stop]` in lag cell `cell`."""
 
-    query: np.ndarray
+    point: np.ndarray
     cell: np.ndarray
     first: np.ndarray
     stop: np.ndarray
@@ -110,61 +110,87 @@ class Triggers:
 
     Attributes:
         order: The triggers' original rows, in sorted order.
+        t: Their times, in that order.
     """
 
     def __init__(self, key: np.ndarray, t: np.ndarray) -> None:
         self.order = stable_order(key)
-        # NumPy orders complex numbers by real part first, so one search finds key and time.
-        self._keys, self._t = key[self.order], t[self.order]
-        self._sorted = self._keys + 1j * self._t
+        self.t, key = t[self.order], key[self.order]
+        starts = np.flatnonzero(np.diff(key, prepend=-1))
+        # A last key, above all others, has no triggers.
+        self._keys = np.append(key[starts], np.iinfo(np.int64).max)
+        self._starts = np.append(starts, [len(key), len(key)])
+
+    @classmethod
+    def of(cls, events: EdgeEvents, ends: tuple[End, ...]) -> "Triggers":
+        """The events `as_triggers`, keyed by the nodes at some ends."""
+        edges = Edges.of(events).as_triggers(events.directed)
+        return cls(edges.key(ends, events.num_nodes), edges.t)
 
     def before(self, key: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The run of triggers with each key that are strictly earlier than each time."""
-        order = stable_order(key)  # searches in order are several times faster
-        first, stop = np.empty((2, len(key)), np.int64)
-        first[order] = np.searchsorted(self._keys, key[order])
-        stop[order] = np.searchsorted(self._sorted, key[order] + 1j * t[order])
+        slot = np.searchsorted(self._keys, key)
+        first, stop = self._starts[slot], self._starts[slot + (self._keys[slot] == key)]
+        _cut_runs(self.t, first, stop, np.array(t, float))
         return first, stop
 
-    def most_within(self, lag: float) -> int:
-        """The most triggers with one key in any stretch of this length."""
-        stop = np.searchsorted(self._sorted, self._sorted + 1j * lag, "right")
-        return int((stop - np.arange(len(stop))).max(initial=0))
+    def lag_counts(self, key: np.ndarray, t: np.ndarray, clock: Clock, rows: int = 0) -> np.ndarray:
+        """Each point's triggers in each lag cell, shape (points, cells), padded to `rows`."""
+        # The type rests on all triggers, so that every shard of the points agrees on it.
+        most = np.iinfo(np.uint16).max
+        spans = self.t[most:] - self.t[:-most]
+        rank = np.flatnonzero(spans <= np.diff(clock.edges).max())
+        ends = self._starts[np.searchsorted(self._starts, rank, "right")]
+        kind = np.uint32 if (rank + most < ends).any() else np.uint16
+        counts = np.zeros((max(rows, len(t)), clock.size), kind)
+        _count_lags(self.t, *self.before(key, t), np.array(t, float), clock.edges, counts)
+        return counts
 
-    def runs(self, key: np.ndarray, t: np.ndarray, clock: Clock) -> Iterator[ParentRuns]:
-        """Each point's non-empty lag cells: first all the nearest, then all the next, and so on.
-
-        The work is one search per non-empty cell, however many parents the cell holds.
-        """
-        first, stop = self.before(key, t)
-        query = np.flatnonzero(stop > first)
-        query = query[stable_order(stop[query])]
-        first, stop, point = first[query], stop[query], key[query] + 1j * t[query]
-        reach = np.append(clock.edges[1:], np.inf)
-        while len(query):
-            cell = np.searchsorted(clock.edges[1:], point.imag - self._t[stop - 1])
-            if (beyond := cell == clock.size).any():
-                query, first, stop, point, cell = (
-                    x[~beyond] for x in (query, first, stop, point, cell)
-                )
-            # Many a cell holds one trigger, and then there is nothing to search for.
-            start, oldest = stop - 1, point - 1j * reach[cell]
-            has_more = np.flatnonzero((start > first) & (self._t[start - 1] >= oldest.imag))
-            start[has_more] = np.searchsorted(self._sorted, oldest[has_more])
-            yield ParentRuns(query, cell, start, stop)
-            more = np.flatnonzero(start > first)
-            query, first, stop, point = query[more], first[more], start[more], point[more]
+    def runs(self, key: np.ndarray, t: np.ndarray, clock: Clock) -> ParentRuns:
+        """The non-empty lag cells, sorted by point and then by cell."""
+        counts = self.lag_counts(key, t, clock)
+        point, cell = np.nonzero(counts)
+        size = counts[point, cell].astype(np.int64)
+        nearer = np.cumsum(size) - size
+        stop = self.before(key, t)[1][point] - nearer + nearer[np.searchsorted(point, point)]
+        return ParentRuns(point, cell, stop - size, stop)
 
 
-def parent_runs(
-    events: EdgeEvents, relation: Relation, clock: Clock, points: Edges
-) -> tuple[ParentRuns, np.ndarray]:
-    """All runs of possible parents, sorted by point, and the event row that each position is."""
-    edges, size = Edges.of(events).as_triggers(events.directed), events.num_nodes
-    triggers = Triggers(edges.key(relation.trigger, size), edges.t)
-    nothing = ParentRuns(*np.empty((4, 0), np.int64))
-    rounds = [nothing, *triggers.runs(points.key(relation.target, size), points.t, clock)]
-    runs = ParentRuns(*map(np.concatenate, zip(*rounds, strict=True)))
-    order = stable_order(runs.query)
-    rows = triggers.order if events.directed else triggers.order // 2
-    return ParentRuns(*(column[order] for column in runs)), rows
+@inner
+def bisect_left(times: np.ndarray, first: int, stop: int, t: float) -> int:
+    """The first place from `first` whose time is not before t; at most `stop`."""
+    size = stop - first
+    while size > 0:
+        half = size >> 1
+        first += (size - half) * (times[first + half] < t)  # no branch to mispredict
+        size = half
+    return first
+
+
+@compiled
+def _cut_runs(times: np.ndarray, first: np.ndarray, stop: np.ndarray, t: np.ndarray) -> None:
+    for point in range(len(t)):
+        stop[point] = bisect_left(times, first[point], stop[point], t[point])
+
+
+@compiled
+def _count_lags(
+    times: np.ndarray,
+    first: np.ndarray,
+    stop: np.ndarray,
+    t: np.ndarray,
+    edges: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Step back through each run by exponential search, at a cost of log(count) for each cell."""
+    for point in range(len(t)):
+        oldest, place = first[point], stop[point]
+        for cell in range(len(edges) - 1):
+            if place == oldest:
+                break
+            earliest, step = t[point] - edges[cell + 1], 1
+            if t[point] - times[place - 1] <= edges[cell + 1]:
+                while place - step > oldest and times[place - step] >= earliest:
+                    step *= 4
+                start = bisect_left(times, max(place - step, oldest), place - 1, earliest)
+                counts[point, cell], place = place - start, start

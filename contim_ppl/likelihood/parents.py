@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from contim_ppl.building.relations import Edges, parent_runs
+from contim_ppl.building.relations import Edges, Triggers
 from contim_ppl.building.terms import TermSpec
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.support.arrays import Array, Grouping, namespace, ranges, stable_order, take
@@ -19,21 +19,24 @@ class LabelledParents:
         cell: Each entry's lag cell.
     """
 
-    def __init__(self, spec: TermSpec, events: EdgeEvents, points: Edges) -> None:
+    def __init__(
+        self, spec: TermSpec, events: EdgeEvents, points: Edges, triggers: Triggers | None = None
+    ) -> None:
         assert spec.relation is not None
         assert spec.clock is not None
-        runs, rows = parent_runs(events, spec.relation, spec.clock, points)
-        stride = len(rows) + 1
+        triggers = triggers or Triggers.of(events, spec.relation.trigger)
+        key = points.key(spec.relation.target, events.num_nodes)
+        runs, stride = triggers.runs(key, points.t, spec.clock), len(events.t) + 1
         start, length = runs.cell * stride + runs.first, runs.stop - runs.first
         order = stable_order(start)
         covered = np.maximum.accumulate(np.append(0, (start + length)[order]))[:-1]
         fresh = np.maximum(start[order], covered)
         entries = ranges(fresh, np.maximum((start + length)[order] - fresh, 0))
         self.cell, position = np.divmod(entries, stride)
-        self.parent = rows[position]
+        self.parent = triggers.order[position]
         self._first = np.searchsorted(entries, start)
-        self._stop, self._point, self._run_cell = self._first + length, runs.query, runs.cell
-        self._points = Grouping(runs.query, len(points.t))
+        self._stop, self._point, self._run_cell = self._first + length, runs.point, runs.cell
+        self._points = Grouping(runs.point, len(points.t))
 
     def run_totals(self, labels: Array, heights: Array, geometric: bool) -> tuple[Array, Array]:
         """Each entry's weight and each run's total rate.

@@ -1,6 +1,6 @@
 """What the pass needs to know about each event, worked out once."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from contim_ppl.building.rate import Rate
 from contim_ppl.building.relations import Edges, End, Relation, Triggers
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.building.terms import TermSpec
-from contim_ppl.support.arrays import take
+from contim_ppl.support.arrays import padded, take
 
 
 class TermLayout(NamedTuple):
@@ -35,7 +35,7 @@ class Tables:
         self.risk, self.events = risk, risk.events
         self._tick = Rate(tuple(specs), ()).tick
         self._recipes: list[tuple[Any, ...]] = []
-        self._indices: dict[Hashable, Triggers] = {}
+        self._triggers: dict[tuple[End, ...], Triggers] = {}
         self.layout = tuple(self._lay_out(spec) for spec in specs)
 
     def columns(self, points: Edges, rows: int) -> list[list[np.ndarray]]:
@@ -44,6 +44,12 @@ class Tables:
         return [
             [build(way, rows, *arguments) for build, *arguments in self._recipes] for way in ways
         ]
+
+    def triggers(self, relation: Relation) -> Triggers:
+        """The events, indexed as the triggers of a relation."""
+        if relation.trigger not in self._triggers:
+            self._triggers[relation.trigger] = Triggers.of(self.events, relation.trigger)
+        return self._triggers[relation.trigger]
 
     def _lay_out(self, spec: TermSpec) -> TermLayout:
         relation, clock = spec.relation, spec.clock
@@ -68,23 +74,16 @@ class Tables:
         self, points: Edges, rows: int, relation: Relation, clock: Clock, senders: int
     ) -> np.ndarray:
         """Possible parents in each lag cell: shape (rows, cells), or (rows, senders, cells)."""
-        events, edges = self.events, Edges.of(self.events).as_triggers(self.events.directed)
-        if relation.trigger not in self._indices:
-            key = edges.key(relation.trigger, events.num_nodes)
-            self._indices[relation.trigger] = Triggers(key, edges.t)
-        index = self._indices[relation.trigger]
-        # The type rests on all triggers, so that every shard of the points agrees on it.
-        kind = np.min_scalar_type(max(index.most_within(np.diff(clock.edges).max()), 256))
-        counts = np.zeros((rows, *([senders] if senders else []), clock.size), kind)
-        if senders:  # these running counts may wrap round, and their differences are still right
-            sent = np.r_[-1, edges.sender[index.order]][:, None] == np.arange(senders)
-            running = np.cumsum(sent, axis=0, dtype=kind)
-        for query, cell, first, stop in index.runs(
-            points.key(relation.target, events.num_nodes), points.t, clock
-        ):
-            counts[query, ..., cell] = (
-                take(running, stop) - take(running, first) if senders else stop - first
-            )
+        triggers, key = self.triggers(relation), points.key(relation.target, self.events.num_nodes)
+        counts = triggers.lag_counts(key, points.t, clock, rows)
+        if not senders:
+            return counts
+        sender = Edges.of(self.events).as_triggers(self.events.directed).sender[triggers.order]
+        # These running counts may wrap round, and their differences are still right.
+        running = np.cumsum(np.r_[-1, sender][:, None] == np.arange(senders), 0, counts.dtype)
+        counts = np.zeros((rows, senders, clock.size), counts.dtype)
+        point, cell, first, stop = triggers.runs(key, points.t, clock)
+        counts[point, :, cell] = take(running, stop) - take(running, first)
         return counts
 
     def _cell(self, points: Edges, rows: int, clock: Clock) -> np.ndarray:
@@ -97,12 +96,7 @@ class Tables:
     def _shares(
         self, points: Edges, rows: int, end: End, rules: tuple[partners.Partners, ...]
     ) -> np.ndarray:
-        shares = np.zeros((rows, len(rules)))
-        for k, rule in enumerate(rules):
-            shares[: len(points.t), k] = partners.shares(
-                rule, self._contacts, self.risk, end, points
-            )
-        return shares
+        return padded(partners.shares(rules, self._contacts, self.risk, end, points), rows)
 
     @cached_property
     def _contacts(self) -> partners.ContactIndex:

@@ -4,7 +4,7 @@ import pytest
 from known_fits import KINDS, fit_of, known_fit, process_of
 
 import contim_ppl as cp
-from contim_ppl import partners
+from contim_ppl.building.partners import ContactIndex, shares
 from contim_ppl.building.relations import Edges
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.distributions.simulation import Simulator, with_window
@@ -14,7 +14,7 @@ from contim_ppl.inspection.rows import Scored
 def added_by_each_trigger(scored):
     """Triggering of shape (terms, scored events, all events), from the model's definition."""
     events, edges = scored.events, Edges.of(scored.events)
-    contacts = partners.ContactIndex(edges, events.num_nodes)
+    contacts = ContactIndex(edges, events.num_nodes)
     added = np.zeros((len(scored.specs), len(scored.points.t), len(edges.t)))
     ways = [lambda x: x] if events.directed else [lambda x: x, Edges.flipped]
     for term, spec in enumerate(scored.specs):
@@ -39,7 +39,7 @@ def added_by_each_trigger(scored):
                         weight *= own.pair[group[point.sender], group[point.receiver], k]
                     if spec.partners:
                         rule, end = spec.partners[k], relation.free[0]
-                        weight *= partners.shares(rule, contacts, scored.risk, end, point)
+                        weight *= shares([rule], contacts, scored.risk, end, point)[:, 0]
                     through = trigger.sender == k if relation.by_sender else 1
                     through = scored.prediction.labels[:, k] if spec.labelled else through
                     kernel = (own.curve * scored.triggering[term] * spec.clock.envelope)[k][cell]
