@@ -33,12 +33,12 @@ def inner(function: F) -> F:
     return numba.njit(**_INNER_OPTIONS)(function)  # type: ignore[return-value]
 
 
-def compiled(function: F) -> F:
+def compiled(function: F, **options: Any) -> F:
     """A function that Python calls. It frees the interpreter's lock while it runs.
 
     Call it with arguments of one type and layout, since each other one is compiled anew.
     """
-    result = numba.njit(nogil=True, **_OPTIONS)(function)
+    result = numba.njit(nogil=True, **_OPTIONS | options)(function)
     # Numba checks only the function's own file, and would miss a change in one that it calls.
     usual, _SETTINGS.CACHE_DIR = _SETTINGS.CACHE_DIR, str(_folder_of(function.__module__))
     try:
@@ -47,6 +47,14 @@ def compiled(function: F) -> F:
     finally:
         _SETTINGS.CACHE_DIR = usual
     return result  # type: ignore[return-value]
+
+
+def compiled_in_place(function: F) -> F:
+    """`compiled`, for a function that creates no array and so need not count references.
+
+    Counting them costs several nanoseconds for each array that is passed to an `inner` function.
+    """
+    return compiled(function, _nrt=False)
 
 
 @cache
