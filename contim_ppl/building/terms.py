@@ -52,6 +52,11 @@ class TermSpec:
         """Number of groups of the pair effect; 1 with none."""
         return max(self.groups, default=0) + 1
 
+    @property
+    def by_type(self) -> bool:
+        """Whether component k counts only the triggers of type k: those of a sender, or a label."""
+        return self.relation is not None and (self.relation.by_sender or self.labelled)
+
     def expand(self, slot: str, value: Array, draw_axes: int = 0) -> Array:
         """A slot's value as the program gave it, broadcast to the factor's full shape."""
         if value is None:
