@@ -15,7 +15,7 @@ from contim_ppl.building.relations import Edges, End, bisect_left
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.support.arrays import stable_order
-from contim_ppl.support.compiling import compiled, inner
+from contim_ppl.support.compiling import compiled_in_place, inner
 
 _NOBODY = -1
 _MOST_CANDIDATES = 4096
@@ -126,7 +126,7 @@ class ContactIndex:
         return listed
 
 
-@compiled
+@compiled_in_place
 def _list_last(lists: tuple, node: np.ndarray, t: np.ndarray, listed: np.ndarray) -> None:
     starts, times, partners = lists
     for point in range(len(t)):
@@ -187,15 +187,17 @@ def shares(
     if events.bipartite or risk.has_presence:
         join = np.where(risk.able[end], events.t_join, np.inf)
         picked[~risk.present(end, picked, t)] = _NOBODY
+    picked[picked == node] = _NOBODY
     absences = np.searchsorted(events.absent_node, np.arange(len(join) + 1))
     presence = join, events.t_leave.copy(), absences, events.t_away.copy(), events.t_back.copy()
     kinds = np.array([_KINDS.index(rule.kind) for rule in rules])
     sizes = np.array([rule.size for rule in rules], np.int64)
-    _count_candidates(contacts.lists, presence, kinds, sizes, node, picked, t, result)
+    stops = contacts.lists[0][:-1].copy()
+    _count_candidates(contacts.lists, presence, kinds, sizes, node, picked, t, stops, result)
     return result
 
 
-@compiled
+@compiled_in_place
 def _count_candidates(
     lists: tuple,
     presence: tuple,
@@ -204,42 +206,62 @@ def _count_candidates(
     node: np.ndarray,
     picked: np.ndarray,
     t: np.ndarray,
+    stops: np.ndarray,
     result: np.ndarray,
 ) -> None:
-    starts, times, partners = lists
-    own = common = 0
+    """`stops` remembers where each list was last cut, which is often where it is cut next."""
+    (starts, times, partners), (join, leave, absences, away, back) = lists, presence
     for point in range(len(t)):
-        who, when, is_new = node[point], t[point], point == 0 or t[point] != t[point - 1]
-        if is_new:
-            common = bisect_left(times, starts[-2], starts[-1], when)
-        if is_new or who != node[point - 1]:
-            own = bisect_left(times, starts[who], starts[who + 1], when)
+        who, whom, when = node[point], picked[point], t[point]
         for rule in range(len(kinds)):
             kind, size, hits, total = kinds[rule], sizes[rule], 0, 0
-            first, stop = (starts[-2], common) if kind == _ACTIVE else (starts[who], own)
-            nearest = max(first, stop - size)
-            # One list is counted; or for shared contacts, the list of each node on it.
-            for via in range(nearest, stop if kind == _SHARED else nearest + 1):
-                low, high = nearest, stop
-                if kind == _SHARED:
-                    first = starts[partners[via]]
-                    high = bisect_left(times, first, starts[partners[via] + 1], when)
-                    low = max(first, high - size)
-                listed = partners[low:high]
-                for place in range(len(listed)):
-                    hits += listed[place] == picked[point]
-                    total += listed[place] != who
-                for place in range(len(listed) if len(presence[0]) else 0):
-                    total -= listed[place] != who and _is_absent(presence, listed[place], when)
+            owner = len(stops) - 1 if kind == _ACTIVE else who
+            stop = _cut(starts, times, stops, owner, when)
+            first = max(starts[owner], stop - size)
+            # The picked node is counted first. If it is not listed, one candidate settles it.
+            for is_total in range(2):
+                # One list is read; or for shared contacts, the list of each node on it.
+                for via in range(first, stop if kind == _SHARED else first + 1):
+                    low, high = first, stop
+                    if kind == _SHARED:
+                        high = _cut(starts, times, stops, partners[via], when)
+                        low = max(starts[partners[via]], high - size)
+                    if not is_total:
+                        hits += _occurrences(partners, low, high, whom)
+                    elif hits and not len(join):
+                        total += high - low - _occurrences(partners, low, high, who)
+                    else:
+                        while low < high and (hits or not total):
+                            other, low = partners[low], low + 1
+                            is_there = other != who
+                            if is_there and len(join):
+                                begun = bisect_left(
+                                    away, absences[other], absences[other + 1], when
+                                )
+                                is_away = begun > absences[other] and when < back[begun - 1]
+                                is_there = join[other] <= when <= leave[other] and not is_away
+                            total += is_there
+                        if total and not hits:
+                            break
             if total:
-                result[point, rule] = hits * (picked[point] != who) / total
+                result[point, rule] = hits / total
 
 
 @inner
-def _is_absent(presence: tuple, node: int, t: float) -> bool:
-    join, leave, absences, away, back = presence
-    begun = bisect_left(away, absences[node], absences[node + 1], t)
-    return t < join[node] or t > leave[node] or (begun > absences[node] and t < back[begun - 1])
+def _cut(starts: np.ndarray, times: np.ndarray, stops: np.ndarray, owner: int, t: float) -> int:
+    """Where the part of a list that is strictly before t stops."""
+    first, stop, end = starts[owner], stops[owner], starts[owner + 1]
+    if (stop < end and times[stop] < t) or (stop > first and times[stop - 1] >= t):
+        stop = stops[owner] = bisect_left(times, first, end, t)
+    return stop
+
+
+@inner
+def _occurrences(partners: np.ndarray, low: int, high: int, node: int) -> int:
+    count = 0
+    for place in range(np.uint64(low), np.uint64(high)):  # unsigned, so that it vectorises
+        count += partners[place] == node
+    return count
 
 
 def pick(

@@ -1,7 +1,8 @@
 """A rate with numbers for all its factors: what is simulated from and predicted with."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import jax
@@ -9,10 +10,13 @@ import numpy as np
 from jax.tree_util import register_dataclass
 
 from contim_ppl.building.clocks import RECENT_SHARE, Clock
+from contim_ppl.building.risk import RiskSet
 from contim_ppl.building.terms import Factors, Slots, TermSpec
 from contim_ppl.support.arrays import Array
 
 _AT_ONCE = 1e-4  # of a tick
+_COMPONENT_AXES = Slots(-1, -1, -1, -1, -2)
+_MOST_MEMBERS, _ROWS_OF_A_BATCH = 64, 1 << 23
 
 
 @register_dataclass
@@ -49,6 +53,16 @@ class Rate:
         """The step of coarse timestamps, if events within one excite each other; and else 0."""
         return max((spec.clock.tick for spec in self.specs if spec.clock), default=0.0)
 
+    @property
+    def num_members(self) -> int:
+        """How many rates are `side_by_side` in this one."""
+        return len(self.factors[0].scale) // self.specs[0].components
+
+    def scaled(self, by: float) -> "Rate":
+        """The rate with every term multiplied by a number."""
+        factors = tuple(own._replace(scale=own.scale * by) for own in self.factors)
+        return dataclasses.replace(self, factors=factors)
+
     def reweighted(self, multipliers: Sequence[np.ndarray]) -> "Rate":
         """The rate with each excitation's cells, and each background, multiplied; if any are."""
         factors = list(self.factors)
@@ -83,7 +97,7 @@ class Rate:
         """The rate with some terms' components in another order."""
         factors = list(self.factors)
         for term in terms:
-            axes = zip(factors[term], (-1, -1, -1, -1, -2), strict=True)
+            axes = zip(factors[term], _COMPONENT_AXES, strict=True)
             factors[term] = Slots(*(None if x is None else x.take(order, axis) for x, axis in axes))
         probs = (
             self.label_probs.take(order, -1) if self.labelled_reply in terms else self.label_probs
@@ -116,3 +130,32 @@ class Rate:
         if self.rhythm_clock is None:
             return np.ones(len(t))
         return self.rhythm[self.rhythm_clock.cell_at(t, timeline)]
+
+
+def side_by_side(members: Sequence[Rate]) -> Rate:
+    """Some rates as one, whose components are those of one member after another.
+
+    Its rhythm has a column for each member.
+    """
+    if len(members) == 1:
+        return members[0]
+    factors = []
+    for term in zip(*(member.factors for member in members), strict=True):
+        slots = zip(zip(*term, strict=True), _COMPONENT_AXES, strict=True)
+        factors.append(Slots(*(None if x[0] is None else np.concatenate(x, a) for x, a in slots)))
+    rhythms = [member.rhythm for member in members]
+    rhythm = None if rhythms[0] is None else np.column_stack(rhythms)
+    return dataclasses.replace(members[0], factors=tuple(factors), rhythm=rhythm)
+
+
+def batch_size(risk: RiskSet) -> int:
+    """How many rates fit `side_by_side`, when each has weights for every node and event."""
+    rows = len(risk.events.t) + 4 * risk.events.num_nodes
+    return int(np.clip(_ROWS_OF_A_BATCH // rows, 1, _MOST_MEMBERS))
+
+
+def in_batches(members: Iterable[Rate], risk: RiskSet) -> Iterator[Rate]:
+    """The members `side_by_side`, a batch at a time."""
+    remaining = iter(members)
+    while batch := list(islice(remaining, batch_size(risk))):
+        yield side_by_side(batch)

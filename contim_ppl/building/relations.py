@@ -8,7 +8,7 @@ import numpy as np
 from contim_ppl.building.clocks import Clock
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.support.arrays import stable_order
-from contim_ppl.support.compiling import compiled, inner
+from contim_ppl.support.compiling import compiled_in_place, inner
 
 End = Literal["sender", "receiver"]
 
@@ -116,10 +116,14 @@ class Triggers:
     def __init__(self, key: np.ndarray, t: np.ndarray) -> None:
         self.order = stable_order(key)
         self.t, key = t[self.order], key[self.order]
-        starts = np.flatnonzero(np.diff(key, prepend=-1))
-        # A last key, above all others, has no triggers.
-        self._keys = np.append(key[starts], np.iinfo(np.int64).max)
-        self._starts = np.append(starts, [len(key), len(key)])
+        most = np.iinfo(np.uint16).max
+        spans = (self.t[most:] - self.t[:-most])[key[most:] == key[:-most]]
+        self._shortest_overflow = spans.min(initial=np.inf)
+        # Small keys, such as nodes, are looked up directly. The last key has no triggers.
+        self._is_direct = key.max(initial=0) < 4 * len(key)
+        keys = np.arange(key[-1] + 1) if self._is_direct else key[np.diff(key, prepend=-1) > 0]
+        self._keys = np.append(keys, np.iinfo(np.int64).max)
+        self._starts = np.append(np.searchsorted(key, self._keys), len(key))
 
     @classmethod
     def of(cls, events: EdgeEvents, ends: tuple[End, ...]) -> "Triggers":
@@ -129,20 +133,19 @@ class Triggers:
 
     def before(self, key: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The run of triggers with each key that are strictly earlier than each time."""
-        slot = np.searchsorted(self._keys, key)
-        first, stop = self._starts[slot], self._starts[slot + (self._keys[slot] == key)]
+        keys = self._keys
+        slot = np.minimum(key, len(keys) - 1) if self._is_direct else np.searchsorted(keys, key)
+        first, stop = self._starts[slot], self._starts[slot + (keys[slot] == key)]
         _cut_runs(self.t, first, stop, np.array(t, float))
         return first, stop
 
-    def lag_counts(self, key: np.ndarray, t: np.ndarray, clock: Clock, rows: int = 0) -> np.ndarray:
-        """Each point's triggers in each lag cell, shape (points, cells), padded to `rows`."""
-        # The type rests on all triggers, so that every shard of the points agrees on it.
-        most = np.iinfo(np.uint16).max
-        spans = self.t[most:] - self.t[:-most]
-        rank = np.flatnonzero(spans <= np.diff(clock.edges).max())
-        ends = self._starts[np.searchsorted(self._starts, rank, "right")]
-        kind = np.uint32 if (rank + most < ends).any() else np.uint16
-        counts = np.zeros((max(rows, len(t)), clock.size), kind)
+    def count_type(self, clock: Clock) -> type:
+        """The type of lag counts. It rests on all triggers, so every shard of points agrees."""
+        return np.uint32 if self._shortest_overflow <= np.diff(clock.edges).max() else np.uint16
+
+    def lag_counts(self, key: np.ndarray, t: np.ndarray, clock: Clock) -> np.ndarray:
+        """Each point's triggers in each lag cell, shape (points, cells)."""
+        counts = np.zeros((len(t), clock.size), self.count_type(clock))
         _count_lags(self.t, *self.before(key, t), np.array(t, float), clock.edges, counts)
         return counts
 
@@ -167,13 +170,13 @@ def bisect_left(times: np.ndarray, first: int, stop: int, t: float) -> int:
     return first
 
 
-@compiled
+@compiled_in_place
 def _cut_runs(times: np.ndarray, first: np.ndarray, stop: np.ndarray, t: np.ndarray) -> None:
     for point in range(len(t)):
         stop[point] = bisect_left(times, first[point], stop[point], t[point])
 
 
-@compiled
+@compiled_in_place
 def _count_lags(
     times: np.ndarray,
     first: np.ndarray,

@@ -19,9 +19,10 @@ from contim_ppl.building.terms import Term, TermSpec
 from contim_ppl.building.tick_order import order_within
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.distributions.simulation import MAX_EVENTS, Simulator, with_window
-from contim_ppl.likelihood.event_pass import EventPass, heights
+from contim_ppl.likelihood.compensator import expected_events
+from contim_ppl.likelihood.event_pass import EventPass
 from contim_ppl.likelihood.exposure import Exposures, TermExposure
-from contim_ppl.likelihood.parents import LabelledParents
+from contim_ppl.likelihood.point_rates import PointRates
 from contim_ppl.support.arrays import Array, padded
 
 
@@ -87,6 +88,16 @@ class EdgeProcess(dist.Distribution):
 
     def log_prob(self, value: Any) -> Array:
         """Σ log rate − ∫ rate, exactly, over all pairs at risk in the window of `value`."""
+        window, rate, labels = self.observed(value)
+        if labels is None:
+            log_sum = window.event_pass.log_sum(rate.factors)
+        else:
+            log_sum = jnp.log(window.joint_rates(rate, labels).sum(axis=1)).sum()
+        expected = expected_events(window.exposures(rate.rhythm), rate, labels)
+        return log_sum + window.log_rhythm(rate) - sum(term.sum() for term in expected)
+
+    def observed(self, value: Any) -> tuple["Window", Rate, Array]:
+        """The window of a value, the rate in JAX and, if there are any, the one-hot labels."""
         rate = jax.tree.map(jnp.asarray, self.rate)
         if rate.rhythm is not None and rate.rhythm.dtype != np.float64:
             raise ValueError(
@@ -95,24 +106,12 @@ class EdgeProcess(dist.Distribution):
         events = self.as_edges(value)
         if events.num_nodes > self.events.num_nodes:
             raise ValueError("These events have nodes that the process lacks. Build it from them.")
-        window = window_of(events, rate.specs, rate.rhythm_clock)
-        exposures = window.plain if rate.rhythm is None else window.exposures.under(rate.rhythm)
-        weights: list[Array] = [None] * len(exposures)
+        window = _window_of(events, rate.specs, rate.rhythm_clock)
         if self.labels is None:
-            log_sum = window.event_pass.log_sum(rate.factors)
-        else:
-            labels = jax.nn.one_hot(self.labels.values, len(rate.label_probs))
-            if len(labels) != len(events.t):
-                raise ValueError(
-                    "The labels are those of other events. Build the process from these."
-                )
-            labels = labels[window.rows]
-            log_sum = _labelled_log_sum(window, rate, labels)
-            weights[rate.labelled_reply] = labels
-        if rate.rhythm is not None:
-            log_sum += jnp.log(rate.rhythm_at(window.points.t, events.timeline)).sum()
-        terms = zip(exposures, rate.factors, weights, strict=True)
-        return log_sum - sum(term.expected(f, w).sum() for term, f, w in terms)
+            return window, rate, None
+        if len(self.labels.values) != len(events.t):
+            raise ValueError("The labels are those of other events. Build the process from these.")
+        return window, rate, jax.nn.one_hot(self.labels.values, len(rate.label_probs))[window.rows]
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
         """One draw of the window's events.
@@ -199,36 +198,51 @@ def _simulated(
 class Window:
     """What `log_prob` works out from the events alone."""
 
-    def __init__(self, events: EdgeEvents, rate: Rate) -> None:
-        events, self.rows = order_within(events, rate.tick)
-        self.risk = RiskSet(events)
+    def __init__(self, events: EdgeEvents, like: Rate) -> None:
+        events, self.rows = order_within(events, like.tick)
+        self.risk, self._like = RiskSet(events), like
         self.points = Edges.of(events).at(self.risk.scored)
-        self.event_pass = EventPass(rate.unlabelled(rate.specs), self.risk, self.points)
-        self.exposures = Exposures(rate.specs, self.risk, rate.rhythm_clock)
-        if rate.labelled_reply is not None:
-            self.parents = LabelledParents(rate.specs[rate.labelled_reply], events, self.points)
+        self._exposures = Exposures(like.specs, self.risk, like.rhythm_clock)
 
     @cached_property
-    def plain(self) -> list[TermExposure]:
-        return self.exposures.under(None)
+    def event_pass(self) -> EventPass:
+        """For Σ log rate and its gradient, in a model without labels."""
+        return EventPass(self._like.specs, self.risk, self.points)
+
+    def exposures(self, rhythm: Array) -> list[TermExposure]:
+        """Each term's exposure under a rhythm, or with None under none."""
+        return self._plain if rhythm is None else self._exposures.under(rhythm)
+
+    def joint_rates(self, rate: Rate, labels: Array) -> Array:
+        """Each event's rate from every term's components, shape (events, all components).
+
+        With labels it is the rate of the event with its label, over that label's prior probability.
+        """
+        rates = self._point_rates.by_term(rate.factors, labels)
+        for term, spec in enumerate(rate.specs):
+            if spec.labelled and spec.relation is None:
+                rates[term] *= labels[self.risk.scored] / rate.label_probs
+        return jnp.concatenate(rates, axis=1)
+
+    def log_rhythm(self, rate: Rate) -> Array:
+        """Σ log rhythm over the events."""
+        if rate.rhythm is None:
+            return 0.0
+        return jnp.log(rate.rhythm_at(self.points.t, self.risk.events.timeline)).sum()
+
+    @cached_property
+    def _point_rates(self) -> PointRates:
+        return PointRates(self._like, self.risk, self.points, None)
+
+    @cached_property
+    def _plain(self) -> list[TermExposure]:
+        return self._exposures.under(None)
 
 
 @lru_cache(maxsize=2)
-def window_of(events: EdgeEvents, specs: tuple[TermSpec, ...], rhythm: Clock | None) -> Window:
+def _window_of(events: EdgeEvents, specs: tuple[TermSpec, ...], rhythm: Clock | None) -> Window:
     """The window of some events, kept so that tracing a program again costs nothing."""
     return Window(events, Rate(specs, (), rhythm))
-
-
-def _labelled_log_sum(window: Window, rate: Rate, labels: Array) -> Array:
-    """Σ log(rate of the event with its label / the probability that the site gave that label)."""
-    reply = rate.labelled_reply
-    assert reply is not None
-    kernels = heights(rate.specs[reply], rate.factors[reply])
-    replies = window.parents.rates(window.parents.run_totals(labels, kernels, False)[1])
-    rates = window.event_pass.rates(rate.unlabelled(rate.factors))
-    part = rate.label_source(window.event_pass.slices)
-    rates = rates.at[:, part].multiply(labels[window.risk.scored] / rate.label_probs)
-    return jnp.log(rates.sum(axis=1) + replies).sum()
 
 
 def _check(process: EdgeProcess) -> None:

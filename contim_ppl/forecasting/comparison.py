@@ -1,6 +1,5 @@
 """`compare`: several fits side by side on held-out events."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from contim_ppl.building.relations import Edges
-from contim_ppl.building.risk import RiskSet
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.forecasting.methods import Forecasts
 from contim_ppl.forecasting.scores import LinkTask
@@ -96,13 +94,9 @@ def _block_log_likelihoods(fit: Forecasts, test: Any) -> tuple[np.ndarray, np.nd
         )
     inner = np.unique(points.t[np.arange(1, _BLOCKS) * len(points.t) // _BLOCKS])
     inner = inner[inner < points.t[-1]]
-    block, cuts = np.searchsorted(inner, points.t), [events.t_start, *inner, events.t_end]
-    totals = np.bincount(block, log_rates)
-    for number in range(len(totals)):
-        part = copy.copy(prediction)  # it keeps the filtered labels
-        part.risk = RiskSet(events.replace(t_start=cuts[number], t_end=cuts[number + 1]))
-        totals[number] -= sum(term.sum() for term in part.expected())
-    return totals, np.bincount(block)
+    block, ends = np.searchsorted(inner, points.t), np.append(inner, events.t_end)
+    integrals = prediction.compensator.at(ends, prediction.members).steps
+    return np.bincount(block, log_rates) - integrals, np.bincount(block)
 
 
 def _per_event(name: str, totals: np.ndarray, counts: np.ndarray) -> dict[str, float]:

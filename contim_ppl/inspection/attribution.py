@@ -140,9 +140,9 @@ def surprise_table(scored: Scored) -> pd.DataFrame:
     """See `Fit.surprise`."""
     rates = find_causes(scored, with_parents=False).total
     t = scored.points.t
-    total = scored.compensator.at(t, scored.members)
+    total = scored.prediction.compensator.at(t, scored.members)
     overall = np.maximum(total.level, np.maximum(rates, 1e-300))
-    rhythm = scored.members[0].rhythm_at(t, scored.events.timeline)
+    rhythm = scored.prediction.rhythm_at(t)
     mean_gap = (scored.risk.duration or 1.0) / len(t)
     with np.errstate(divide="ignore"):
         who = np.log(overall / rates)

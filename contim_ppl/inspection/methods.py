@@ -127,14 +127,15 @@ class Inspection(Posterior):
         """
         return predictive_check(self, Scored(self, events), num_draws, one_step, seed, progress_bar)
 
-    def pointwise_log_likelihood(self, num_blocks: int = 1000) -> Any:
+    def pointwise_log_likelihood(self, num_blocks: int = 1000, *, progress_bar: bool = True) -> Any:
         """The log-likelihood of blocks of the training window, for `az.loo` and `az.compare`.
 
         A block is a stretch of time with an equal share of the events, and its value is
         Σ log λ − ∫λ given all earlier events, under each of up to 256 draws. Leaving a block out
         still uses the later ones, so this measures interpolation and is no forecast score.
+        A progress bar appears after two seconds, unless `progress_bar` is False.
         """
-        return pointwise_log_likelihood(self, num_blocks)
+        return pointwise_log_likelihood(self, num_blocks, progress_bar)
 
     def plot_background(self, term: str | None = None, *, ax: Any = None) -> Any:
         """Each component's rate over all pairs, with its share; the first background by default."""

@@ -4,19 +4,22 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from tqdm.auto import tqdm
 
+from contim_ppl.building.rate import batch_size, side_by_side
 from contim_ppl.inspection.rows import Scored
-from contim_ppl.likelihood.point_rates import PointRates
 from contim_ppl.likelihood.prediction import with_new_nodes
 from contim_ppl.results.derived import with_chains
 from contim_ppl.results.posterior import Posterior
 from contim_ppl.support.arguments import check_counts
+from contim_ppl.support.arrays import Grouping, numerics
 from contim_ppl.support.arviz_compat import to_arviz
 
 MOST_BLOCKS = 100_000
+_PATIENCE = 2.0  # seconds before progress is shown
 
 
-def pointwise_log_likelihood(fit: Posterior, num_blocks: int) -> Any:
+def pointwise_log_likelihood(fit: Posterior, num_blocks: int, progress_bar: bool) -> Any:
     """See `Fit.pointwise_log_likelihood`."""
     check_counts(num_blocks=num_blocks)
     if num_blocks > MOST_BLOCKS:
@@ -26,22 +29,29 @@ def pointwise_log_likelihood(fit: Posterior, num_blocks: int) -> Any:
     last = np.ceil(np.arange(1, num_blocks) * len(points.t) / num_blocks).astype(int) - 1
     cuts = np.unique(points.t[last])
     ends = np.append(cuts[cuts < points.t[-1]], events.t_end)
-    block = np.searchsorted(ends, points.t)
+    blocks = Grouping(np.searchsorted(ends, points.t), len(ends))
 
-    at_points = PointRates(fit.rates, scored.risk, points, scored.prediction.labels)
+    prediction, size = scored.prediction, batch_size(scored.risk)
+    chunks = list(prediction.chunks(points, size))
     logs, integrals = np.empty((2, fit.num_rates, len(ends)))
-    for index in range(fit.num_rates):
-        draw = with_new_nodes(fit.rates.draw(index).reweighted(fit.scoring), scored.risk)
-        rates = at_points.total(draw.factors) * draw.rhythm_at(points.t, events.timeline)
-        logs[index] = np.bincount(block, np.log(np.maximum(rates, 1e-300)), len(ends))
-        integrals[index] = scored.compensator.at(ends, [draw]).steps
+    options: dict[str, Any] = {"unit": " draws", "delay": _PATIENCE, "disable": not progress_bar}
+    with numerics(), tqdm(desc="log-likelihood", total=fit.num_rates, **options) as bar:
+        for start in range(0, fit.num_rates, size):
+            rows = range(start, min(start + size, fit.num_rates))
+            draws = (fit.rates.draw(index).reweighted(fit.scoring) for index in rows)
+            batch = side_by_side([with_new_nodes(draw, scored.risk) for draw in draws])
+            rates = np.concatenate([own.by_member(batch.factors) for own in chunks])
+            rates *= batch.rhythm_at(points.t, events.timeline).reshape(len(rates), -1)
+            logs[rows] = blocks.sum(np.log(np.maximum(rates, 1e-300))).T
+            integrals[rows] = prediction.compensator.by_member(ends, batch).steps.T
+            bar.update(len(rows))
 
     # The draws are thinned out of all chains, so they pass as one chain with no autocorrelation.
     groups = {
         "posterior": with_chains({"expected_events": ((), integrals.sum(axis=1))}, {}, 1),
         "log_likelihood": with_chains({"events": (("block",), logs - integrals)}, {}, 1),
         "observed_data": xr.Dataset(
-            {"events": ("block", np.bincount(block, minlength=len(ends)))},
+            {"events": ("block", np.bincount(blocks.index, minlength=len(ends)))},
             {"block": np.arange(len(ends))},
         ),
     }

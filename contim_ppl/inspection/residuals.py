@@ -93,7 +93,7 @@ def residuals(scored: Scored, by: str | None, seed: int) -> Residuals:
     if by is not None:
         return _by_group(scored, points, "sender" if scored.is_streams else by, rng)
     marks = np.append(np.sort(points.t), scored.events.t_end)
-    steps = scored.compensator.at(marks, scored.members).steps
+    steps = scored.prediction.compensator.at(marks, scored.members).steps
     counts = pd.DataFrame({"events": len(points.t), "expected": steps.sum()}, index=["all"])
     return Residuals(steps[:-1], np.zeros(len(points.t), int), counts)
 
@@ -162,8 +162,7 @@ def _markers(scored: Scored, ends: list[End], rng: np.random.Generator) -> Itera
     batches = scored.members * -(-_MARKERS_PER_EVENT // len(scored.members))
     boost, one_step = _MARKERS_PER_EVENT / len(batches), OneStep(scored, rng)
     for member in batches:
-        factors = tuple(own._replace(scale=own.scale * boost) for own in member.factors)
-        yield one_step.draw(dataclasses.replace(member, factors=factors), ends)
+        yield one_step.draw(member.scaled(boost), ends)
 
 
 def _distances(ordered: np.ndarray, sizes: np.ndarray) -> np.ndarray:

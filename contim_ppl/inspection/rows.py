@@ -10,7 +10,6 @@ from contim_ppl.building.rate import Rate
 from contim_ppl.building.relations import Edges
 from contim_ppl.building.terms import TermSpec
 from contim_ppl.data.streams import EventStreams
-from contim_ppl.likelihood.compensator import Compensator
 from contim_ppl.likelihood.prediction import Prediction
 from contim_ppl.results.derived import curve_name
 from contim_ppl.results.posterior import Posterior
@@ -53,13 +52,8 @@ class Scored:
             members = [member.reweighted(fit.scoring) for member in members]
         self.prediction = Prediction(members, self.events)
         self.risk, self.specs = self.prediction.risk, self.prediction.specs
-        self.members = [self.prediction.member(index) for index in range(len(members))]
+        self.members = list(self.prediction.members)
         self.points = Edges.of(self.events).at(self.risk.scored)
-
-    @cached_property
-    def compensator(self) -> Compensator:
-        """For the rate of the whole network."""
-        return Compensator(self.members[0], self.risk, self.prediction.labels)
 
     @cached_property
     def nodes(self) -> pd.Index:

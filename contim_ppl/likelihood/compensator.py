@@ -1,19 +1,30 @@
-"""The rate of the whole network and its integral, exactly, at any times."""
+"""The compensator Λ(t): the integral of the rate over all pairs at risk, exactly."""
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl.building.rate import Rate
+from contim_ppl.building.rate import Rate, in_batches
+from contim_ppl.building.relations import bisect_left
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.likelihood.event_pass import heights
-from contim_ppl.likelihood.exposure import Exposures
-from contim_ppl.likelihood.overlap import Recording
-from contim_ppl.support.arrays import Array, numerics
+from contim_ppl.likelihood.exposure import Exposures, TermExposure
+from contim_ppl.likelihood.overlap import LagOverlap
+from contim_ppl.support.arrays import Array, Grouping, numerics, product
+from contim_ppl.support.compiling import compiled_in_place
 
-_TRIGGERS_AT_ONCE = 16_384
+_GUIDES_PER_CUT = 4
+_JUMPS_AT_ONCE = 100_000  # so that they stay in the cache
+
+
+def expected_events(exposures: Sequence[TermExposure], rate: Rate, labels: Array) -> list[Array]:
+    """For each term, the whole window's integral by component and cell, shape (K, cells)."""
+    return [
+        product(own.scale[:, None], own.curve, exposure.of_cells(own, weights))
+        for term, (exposure, own) in enumerate(zip(exposures, rate.factors, strict=True))
+        for weights in [labels if term == rate.labelled_reply else None]
+    ]
 
 
 class Totals(NamedTuple):
@@ -29,9 +40,11 @@ class Totals(NamedTuple):
 
 
 class Compensator:
-    """Without its rhythm, the total rate is a step function: this sums its jumps.
+    """The network's rate is a step function, so its integral is a sum over its jumps.
 
-    A trigger makes one jump at each edge of a lag clock, so the work is events × cells.
+    A trigger makes one jump at each edge of a lag clock, so the work is events × cells. Time is cut
+    wherever anything else changes. Jumps are summed between cuts and never over the whole window,
+    which keeps rounding errors small.
 
     Args:
         like: A rate with the terms and the clocks of those to come.
@@ -40,108 +53,125 @@ class Compensator:
     """
 
     def __init__(self, like: Rate, risk: RiskSet, labels: Array) -> None:
-        self._specs, self._risk, self._labels = like.specs, risk, labels
+        self._like, self._risk, self._labels = like, risk, labels
         self._exposures = Exposures(like.specs, risk, like.rhythm_clock)
-        self._recording = Recording.of(risk, like.rhythm_clock)
-        self._share = 1.0 if risk.events.directed else 0.5
-        self._pairs, self._runs = self._exposures.pairs, list[_Run]()
-        for term, spec in enumerate(like.specs):
-            if spec.relation:
-                self._add(term, self._exposures.overlap(term))
 
-    def at(self, t: np.ndarray, members: Sequence[Rate]) -> Totals:
+    def at(self, t: np.ndarray, members: Iterable[Rate]) -> Totals:
         """The totals at sorted times, for the mean of some members that share a rhythm."""
-        events, rhythm = self._risk.events, members[0].rhythm
-        jumps = _Jumps(np.append(events.t_start, t), self._recording, rhythm)
-        for term, spec in enumerate(self._specs):
+        count, total = 0, np.zeros((2, len(t), 1))
+        for batch in in_batches(members, self._risk):
+            count, total = count + batch.num_members, total + self._totals(t, batch, 1)
+        return Totals(*total[..., 0] / count)
+
+    def by_member(self, t: np.ndarray, batch: Rate) -> Totals:
+        """The totals of each of some rates `side_by_side`, shape (times, members)."""
+        return self._totals(t, batch, batch.num_members)
+
+    @numerics()
+    def _totals(self, t: np.ndarray, batch: Rate, size: int) -> Totals:
+        """Shape (times, size): with a column for each member, or one for their sum."""
+        risk, cuts = self._risk, self._cuts(t)
+        # Piece n of time ends at cut n. The first is all that came before the window.
+        middle, length = np.append(cuts[0], (cuts[1:] + cuts[:-1]) / 2), np.diff(cuts)[:, None]
+        change, partial = self._jumps(batch, cuts, size)
+        excited = np.maximum(np.cumsum(change, axis=0), 0)
+        background = self._background(batch, middle, size)
+        pieces = np.maximum((excited[:-1] + background[1:]) * length + partial[1:], 0)
+        pieces *= batch.rhythm_at(middle, risk.events.timeline).reshape(len(cuts), -1)[1:, :size]
+        pieces *= np.searchsorted(risk.periods.ravel(), middle[1:, None]) % 2  # is it recorded?
+        steps = Grouping(np.searchsorted(t, cuts[1:]), len(t) + 1).sum(pieces)[:-1]
+        marks = np.searchsorted(cuts, t)
+        return Totals(steps, excited[marks] + background[marks])
+
+    def _cuts(self, t: np.ndarray) -> np.ndarray:
+        """The times, and those at which a background, the rhythm or the risk set changes."""
+        risk, events = self._risk, self._risk.events
+        clocks = [s.clock for s in self._like.specs if not s.relation] + [self._like.rhythm_clock]
+        window = events.t_start, events.t_end
+        breaks = [clock.breaks(*window, events.timeline) for clock in clocks if clock]
+        cuts = np.clip(np.concatenate([risk.epochs, risk.periods.ravel(), *breaks]), *window)
+        return np.union1d(cuts, t)
+
+    def _factored(self, batch: Rate, term: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """A term by row and cell, as weights (rows, size, J) and heights (size, J, cells)."""
+        factors = batch.factors[term]
+        if term == batch.labelled_reply:
+            weights = np.tile(self._labels, batch.num_members)
+        else:
+            weights = self._exposures.pairs[term].weights(factors)
+        levels = heights(batch.specs[term], factors) * (1.0 if self._risk.events.directed else 0.5)
+        levels = levels.reshape(size, -1, levels.shape[1])
+        return weights.reshape(-1, *levels.shape[:2]), levels
+
+    def _background(self, batch: Rate, t: np.ndarray, size: int) -> np.ndarray:
+        """The backgrounds' rate at some times, shape (times, size)."""
+        epoch, total = np.searchsorted(self._risk.epochs[1:-1], t), np.zeros((len(t), size))
+        for term, spec in enumerate(batch.specs):
             if spec.relation is None:
-                cuts, epochs, cells = self._stretches(spec.clock)
-                level = self._loads([term], members)[cells, epochs]
-                jumps.add(np.append(-np.inf, cuts[1:-1]), np.diff(level, prepend=0))
-        for run in self._runs:
-            tables = [
-                (np.diff(self._loads(terms, members), axis=0, prepend=0, append=0), row)
-                for terms, row in run.sources.values()
-            ]
-            edges = np.flatnonzero(np.any([table.any(axis=1) for table, _ in tables], axis=0))
-            for start in range(0, len(run.t), _TRIGGERS_AT_ONCE):
-                part = slice(start, start + _TRIGGERS_AT_ONCE)
-                for cell in edges:
-                    when = run.t[part] + run.edges[cell]
-                    if self._risk.changes:
-                        when = np.minimum(np.maximum(when, run.earliest[part]), run.latest[part])
-                    jumps.add(when, sum(table[cell].take(row[part]) for table, row in tables))
-        return jumps.totals()
-
-    def _add(self, term: int, overlap: Any) -> None:
-        """File a term, by its `LagOverlap`, under a run of triggers that others may share."""
-        order = np.argsort(overlap.spans[:, 0], kind="stable")
-        t, earliest, latest = np.ascontiguousarray(overlap.spans[order].T)
-        run = _Run(overlap.edges, t, earliest, latest, {})
-        same = (old for old in self._runs if all(map(np.array_equal, old[:4], run[:4])))
-        if (found := next(same, None)) is None:
-            self._runs.append(found := run)
-        found.sources.setdefault(id(overlap), ([], overlap.row[order]))[0].append(term)
-
-    def _loads(self, terms: list[int], members: Sequence[Rate]) -> np.ndarray:
-        """The rate that one trigger of each row adds in each cell, shape (cells, rows)."""
-        total: Any = 0.0
-        with numerics():
-            for member, term in itertools.product(members, terms):
-                factors = member.factors[term]
-                if term == member.labelled_reply:
-                    weights = self._labels
-                else:
-                    weights = self._pairs[term].weights(factors)
-                level = heights(member.specs[term], factors) * (self._share / len(members))
-                total += level.T @ weights.T
+                weights, levels = self._factored(batch, term, size)
+                cell = spec.clock.cell_at(t, self._risk.events.timeline) if spec.clock else 0
+                met, place = np.unique(epoch * levels.shape[2] + cell, return_inverse=True)
+                row, column = np.divmod(met, levels.shape[2])
+                total += np.einsum("pmj,mjp->pm", weights[row], levels[..., column])[place]
         return total
 
-    def _stretches(self, clock: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Cuts between which a background is constant, and each stretch's epoch and cell."""
-        events, epochs = self._risk.events, self._risk.epochs
-        breaks = clock.breaks(events.t_start, events.t_end, events.timeline) if clock else []
-        inner = np.union1d(epochs, breaks)
-        inner = inner[(inner > epochs[0]) & (inner < epochs[-1])]
-        cuts = np.concatenate([epochs[:1], inner, epochs[-1:]])
-        middle = (cuts[1:] + cuts[:-1]) / 2
-        cell = clock.cell_at(middle, events.timeline) if clock else np.zeros(len(middle), int)
-        return cuts, np.searchsorted(epochs[1:-1], middle), cell
+    def _jumps(self, batch: Rate, cuts: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The sum of the jumps in each piece of time, and their integral up to its end."""
+        sums, terms_of = np.zeros((len(cuts), 2 * size)), dict[Any, list[int]]()
+        for term in range(len(batch.specs)):
+            if isinstance(overlap := self._exposures.overlap(term), LagOverlap):
+                terms_of.setdefault(overlap, []).append(term)
+        scale = _GUIDES_PER_CUT * len(cuts) / (cuts[-1] - cuts[0] or 1.0)
+        slots = ((cuts - cuts[0]) * scale).astype(np.int64)
+        guide = np.searchsorted(slots, np.arange(slots[-1] + 2))
+        search, work = (cuts, np.nextafter(cuts, -np.inf), guide, float(scale)), np.empty(size)
+        for overlap, terms in terms_of.items():
+            parts = [self._factored(batch, term, size) for term in terms]
+            weights = np.concatenate([own for own, _ in parts], axis=2).swapaxes(0, 1)
+            drops = np.diff(np.concatenate([own for _, own in parts], axis=1), prepend=0, append=0)
+            starts = np.searchsorted(overlap.row, np.arange(overlap.num_rows + 1))
+            step = max(_JUMPS_AT_ONCE // drops[:, 0].size, 1)
+            for row in range(0, overlap.num_rows, step):
+                jumps = np.ascontiguousarray(weights[:, row : row + step] @ drops)
+                _add_jumps(starts[row:], overlap.spans, overlap.edges, jumps, search, work, sums)
+        return sums[:, :size], sums[:, size:]
 
 
-class _Run(NamedTuple):
-    """Triggers in time order. Each source is some terms, and every trigger's row in those."""
+@compiled_in_place
+def _add_jumps(
+    starts: np.ndarray,
+    spans: np.ndarray,
+    edges: np.ndarray,
+    jumps: np.ndarray,
+    search: tuple,
+    jump: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Add the jumps of each row's triggers, shape (members, rows, edges), to their pieces of time.
 
-    edges: np.ndarray
-    t: np.ndarray
-    earliest: np.ndarray
-    latest: np.ndarray
-    sources: dict[int, tuple[list[int], np.ndarray]]
-
-
-class _Jumps:
-    """Gathers a step function's jumps into the intervals between sorted marks.
-
-    Summing within intervals, and never over the whole window, keeps rounding errors small.
+    A jump holds from just after its time. Its piece is found by a guide table over even slots.
+    Successive triggers of a row whose jumps fall in one piece are added together.
     """
-
-    def __init__(self, marks: np.ndarray, recording: Recording, rhythm: Any) -> None:
-        self._marks, self._recording, self._table = marks, recording, recording.table(rhythm)
-        self._elapsed = recording.interpolate(np.append(marks, marks[-1]), self._table)
-        self._change, self._partial = np.zeros((2, len(marks) + 1))
-
-    def add(self, when: np.ndarray, size: Any) -> None:
-        """Add jumps, each of which holds from just after its time."""
-        low, high = np.searchsorted(self._marks, [when.min(), when.max()], "right")
-        if low == len(self._marks):
-            return
-        mark, reached = np.searchsorted(self._marks[low:high], when, "right"), slice(low, high + 1)
-        held = self._elapsed[reached].take(mark) - self._recording.interpolate(when, self._table)
-        self._change[reached] += np.bincount(mark, size, high + 1 - low)
-        self._partial[reached] += np.bincount(mark, size * held, high + 1 - low)
-
-    def totals(self) -> Totals:
-        """The totals at every mark but the first."""
-        level = np.maximum(np.cumsum(self._change[:-1]), 0)
-        steps = level[:-1] * np.diff(self._elapsed[:-1]) + self._partial[1:-1]
-        return Totals(np.maximum(steps, 0), level[1:])
+    (cuts, just_before, guide, scale), size = search, len(jump)
+    for row in range(jumps.shape[1]):
+        first, stop = starts[row], starts[row + 1]
+        for edge in range(len(edges) if first < stop else 0):
+            for member in range(size):
+                jump[member] = jumps[member, row, edge]
+            piece, count, held = 0, 0.0, 0.0
+            for trigger in range(first, stop + 1):
+                when = np.inf
+                if trigger < stop:
+                    when = max(spans[trigger, 0] + edges[edge], spans[trigger, 1])
+                    when = min(when, spans[trigger, 2])
+                if when >= cuts[piece] or (piece and when < cuts[piece - 1]):
+                    for member in range(size if count else 0):
+                        sums[piece, member] += jump[member] * count
+                    for member in range(size if count else 0):
+                        sums[piece, size + member] += jump[member] * held
+                    count = held = 0.0
+                    if when >= cuts[-1]:
+                        continue
+                    slot = int(max(when - cuts[0], 0.0) * scale)
+                    piece = bisect_left(just_before, guide[slot], guide[slot + 1], when)
+                count, held = count + 1, held + (cuts[piece] - when)

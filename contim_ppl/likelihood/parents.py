@@ -60,14 +60,17 @@ class LabelledParents:
         """Each point's rate from all its parents."""
         return self._points.sum(totals)
 
-    def label_counts(self, labels: np.ndarray) -> np.ndarray:
+    def label_counts(self, labels: Array) -> Array:
         """Each run's parents of each label, shape (runs, K)."""
-        prefix = np.pad(np.cumsum(take(labels, self.parent), axis=0), [(1, 0), (0, 0)])
+        xp = namespace(labels)
+        prefix = xp.pad(xp.cumsum(take(labels, self.parent), axis=0), [(1, 0), (0, 0)])
         return take(prefix, self._stop) - take(prefix, self._first)
 
-    def rates_by_label(self, label_counts: np.ndarray, heights: np.ndarray) -> np.ndarray:
-        """Each point's rate from its parents of each label, shape (points, K)."""
-        return self._points.sum(label_counts * take(heights.T, self._run_cell))
+    def rates_by_label(self, label_counts: Array, heights: Array) -> Array:
+        """Each point's rate by label, (points, members, K), for heights (members, K, cells)."""
+        members, size, _ = heights.shape
+        rates = label_counts[:, None] * take(heights.transpose(2, 0, 1), self._run_cell)
+        return self._points.sum(rates.reshape(-1, members * size)).reshape(-1, members, size)
 
     def expected_children(self, weights: tuple[Array, Array], per_rate: np.ndarray) -> np.ndarray:
         """Each entry's children, where a point is a reply with probability per_rate × its rate."""

@@ -1,20 +1,24 @@
 """The posterior-mean rate on any events: at points, and integrated over their window."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
 
-from contim_ppl.building.rate import Rate
+from contim_ppl.building.rate import Rate, batch_size, in_batches
 from contim_ppl.building.relations import Edges
 from contim_ppl.building.risk import RiskSet
+from contim_ppl.building.terms import Factors
 from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.likelihood.compensator import Compensator, expected_events
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.exposure import Exposures
 from contim_ppl.likelihood.parents import LabelledParents
 from contim_ppl.likelihood.point_rates import PointRates
+from contim_ppl.likelihood.tables import Tables
 from contim_ppl.support.arrays import Array, numerics
 
 _FILTER_TOLERANCE = 1e-11
@@ -42,46 +46,59 @@ class Prediction:
         rate = with_new_nodes(self._members[index], self.risk)
         if self.rhythm is None:
             return rate
-        factors = tuple(f._replace(scale=f.scale * rate.rhythm.mean()) for f in rate.factors)
-        return dataclasses.replace(rate, factors=factors, rhythm=self.rhythm)
+        return dataclasses.replace(rate.scaled(rate.rhythm.mean()), rhythm=self.rhythm)
+
+    @property
+    def members(self) -> Iterator[Rate]:
+        """Each `member`, made only when its turn comes."""
+        return map(self.member, range(len(self._members)))
+
+    @cached_property
+    def tables(self) -> Tables:
+        """The events, indexed once for all points."""
+        return Tables(self.specs, self.risk)
+
+    @cached_property
+    def compensator(self) -> Compensator:
+        """For the rate of the whole network."""
+        return Compensator(self._first, self.risk, self.labels)
+
+    def chunks(self, points: Edges, members: int) -> Iterator[PointRates]:
+        """The evaluators of one chunk of points after another, for so many members at once."""
+        return PointRates.in_chunks(self._first, points, self.labels, self.tables, members)
 
     def rates(self, points: Edges) -> list[np.ndarray]:
         """For each term, each point's rate from each component. Who is at risk is not asked."""
-        rates = self._mean_rates(points, self.labels)
-        rhythm = self.member(0).rhythm_at(points.t, self.events.timeline)
-        return [rate * rhythm[:, None] for rate in rates]
+        rhythm = self.rhythm_at(points.t)[:, None]
+        return [rates * rhythm for rates in self._by_term(points, self.labels)]
 
     def intensity(self, points: Edges) -> np.ndarray:
         """The rate at each point; zero for a pair that is not at risk."""
-        return sum(rate.sum(axis=1) for rate in self.rates(points)) * self.risk.allows(points)
+
+        def evaluate(chunk: PointRates, factors: Sequence[Factors]) -> np.ndarray:
+            own = chunk.points
+            return chunk.total(factors) * self.rhythm_at(own.t) * self.risk.allows(own)
+
+        return self._mean(evaluate, points, self.labels)
+
+    def rhythm_at(self, t: np.ndarray) -> np.ndarray:
+        """The mean rhythm at model times; ones if there is none."""
+        return dataclasses.replace(self._first, rhythm=self.rhythm).rhythm_at(
+            t, self.events.timeline
+        )
 
     @numerics()
     def expected(self) -> list[np.ndarray]:
         """For each term, each component's integral over the window and all pairs at risk."""
         terms = Exposures(self.specs, self.risk, self._first.rhythm_clock).under(self.rhythm)
-        totals = [np.zeros(spec.components) for spec in self.specs]
-        for index in range(len(self._members)):
-            for number, factors in enumerate(self.member(index).factors):
-                if number != self._first.labelled_reply:
-                    totals[number] += terms[number].expected(factors) / len(self._members)
-        if (reply := self._first.labelled_reply) is not None:
-            totals[reply] = ((self.labels.T @ terms[reply].time) * self.labelled_kernels).sum(
-                axis=1
-            )
-        return totals
+        each = [expected_events(terms, member, self.labels) for member in self.members]
+        return [np.mean(term, axis=0).sum(axis=1) for term in zip(*each, strict=True)]
 
     def log_likelihood(self) -> float:
         """Σ log rate − ∫ rate over the window."""
         rates = self.intensity(Edges.of(self.events).at(self.risk.scored))
         with np.errstate(divide="ignore"):
             return float(np.log(rates).sum() - sum(total.sum() for total in self.expected()))
-
-    @cached_property
-    def labelled_kernels(self) -> np.ndarray:
-        """The labelled excitation's mean kernels, shape (K, cells)."""
-        term = self._first.labelled_reply or 0
-        members = map(self.member, range(len(self._members)))
-        return np.mean([heights(self.specs[term], m.factors[term]) for m in members], axis=0)
 
     @cached_property
     def labels(self) -> Array:
@@ -91,27 +108,39 @@ class Prediction:
         iterating on all events at once reaches the answer of a filter run forward in time.
         It is None for a model without labels.
         """
-        points, first = Edges.of(self.events), self._first
-        if first.labelled_reply is None:
+        points, reply = Edges.of(self.events), self._first.labelled_reply
+        if reply is None:
             return None
-        probs = np.mean([member.label_probs for member in self._members], axis=0)
-        terms = list(zip(first.unlabelled(self.specs), self._mean_rates(points, None), strict=True))
-        tied = sum(rate for spec, rate in terms if spec.labelled)
-        other = sum(rate.sum(axis=1) for spec, rate in terms if not spec.labelled)
-        parents = LabelledParents(self.specs[first.labelled_reply], self.events, points)
+        probs, spec = np.mean([m.label_probs for m in self._members], axis=0), self.specs[reply]
+        unreplied = self._by_term(points, np.zeros((len(points.t), len(probs))))
+        terms = list(zip(self.specs, unreplied, strict=True))
+        tied = sum(rate for own, rate in terms if own.labelled)
+        other = sum(rate.sum(axis=1) for own, rate in terms if not own.labelled)
+        parents = LabelledParents(spec, self.events, points)
+        kernels = np.mean([heights(spec, own.factors[reply]) for own in self.members], axis=0)
         labels, total = np.broadcast_to(probs, np.shape(tied)), np.sum(tied, axis=1) + 1e-300
         for _ in range(len(points.t) + 1):
-            untied = other + parents.rates(
-                parents.run_totals(labels, self.labelled_kernels, False)[1]
-            )
+            untied = other + parents.rates(parents.run_totals(labels, kernels, False)[1])
             labels, before = (tied + np.outer(untied, probs)) / (total + untied)[:, None], labels
             if np.abs(labels - before).max(initial=0) < _FILTER_TOLERANCE:
                 break
         return labels
 
-    def _mean_rates(self, points: Edges, labels: np.ndarray | None) -> list[np.ndarray]:
-        members = map(self.member, range(len(self._members)))
-        return PointRates(self._first, self.risk, points, labels).mean(members)
+    def _by_term(self, points: Edges, labels: Array) -> list[np.ndarray]:
+        rates = self._mean(lambda chunk, own: np.hstack(chunk.by_term(own)), points, labels)
+        return np.split(rates, np.cumsum([spec.components for spec in self.specs])[:-1], axis=1)
+
+    @numerics()
+    def _mean(self, evaluate: Callable[..., Array], points: Edges, labels: Array) -> np.ndarray:
+        """The members' mean of what is evaluated for a chunk of points and a batch of factors."""
+        count, size = len(self._members), min(len(self._members), batch_size(self.risk))
+        chunks: Any = PointRates.in_chunks(self._first, points, labels, self.tables, size)
+        chunks = list(chunks) if count > size else chunks
+        total = sum(
+            np.concatenate([evaluate(chunk, batch.factors) for chunk in chunks])
+            for batch in in_batches(self.members, self.risk)
+        )
+        return total / count
 
 
 def with_new_nodes(rate: Rate, risk: RiskSet) -> Rate:

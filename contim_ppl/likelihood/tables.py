@@ -1,6 +1,6 @@
 """What the pass needs to know about each event, worked out once."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -34,16 +34,16 @@ class Tables:
     def __init__(self, specs: Sequence[TermSpec], risk: RiskSet) -> None:
         self.risk, self.events = risk, risk.events
         self._tick = Rate(tuple(specs), ()).tick
-        self._recipes: list[tuple[Any, ...]] = []
         self._triggers: dict[tuple[End, ...], Triggers] = {}
+        self._running: dict[TermSpec, np.ndarray] = {}
+        self._recipes: dict[Hashable, tuple[Any, ...]] = {}
         self.layout = tuple(self._lay_out(spec) for spec in specs)
 
     def columns(self, points: Edges, rows: int) -> list[list[np.ndarray]]:
         """The columns padded to `rows`, for the points as they are and, if undirected, flipped."""
         ways = [points] if self.events.directed else [points, points.flipped()]
-        return [
-            [build(way, rows, *arguments) for build, *arguments in self._recipes] for way in ways
-        ]
+        recipes = self._recipes.values()
+        return [[padded(f(self, way, *rest), rows) for f, *rest in recipes] for way in ways]
 
     def triggers(self, relation: Relation) -> Triggers:
         """The events, indexed as the triggers of a relation."""
@@ -51,52 +51,55 @@ class Tables:
             self._triggers[relation.trigger] = Triggers.of(self.events, relation.trigger)
         return self._triggers[relation.trigger]
 
-    def _lay_out(self, spec: TermSpec) -> TermLayout:
-        relation, clock = spec.relation, spec.clock
-        return TermLayout(
-            spec.components,
-            self._column(self._lag_counts, relation, clock, spec.components * relation.by_sender)
-            if relation
-            else None,
-            self._column(self._cell, clock) if clock and not relation else None,
-            self._column(self._shares, relation.free[0], spec.partners)
-            if relation and spec.partners
-            else None,
-            self._column(self._groups, spec.groups) if spec.groups else None,
-        )
-
-    def _column(self, *recipe: Any) -> int:
-        if recipe not in self._recipes:
-            self._recipes.append(recipe)
-        return self._recipes.index(recipe)
-
-    def _lag_counts(
-        self, points: Edges, rows: int, relation: Relation, clock: Clock, senders: int
-    ) -> np.ndarray:
-        """Possible parents in each lag cell: shape (rows, cells), or (rows, senders, cells)."""
-        triggers, key = self.triggers(relation), points.key(relation.target, self.events.num_nodes)
-        counts = triggers.lag_counts(key, points.t, clock, rows)
-        if not senders:
-            return counts
-        sender = Edges.of(self.events).as_triggers(self.events.directed).sender[triggers.order]
-        # These running counts may wrap round, and their differences are still right.
-        running = np.cumsum(np.r_[-1, sender][:, None] == np.arange(senders), 0, counts.dtype)
-        counts = np.zeros((rows, senders, clock.size), counts.dtype)
-        point, cell, first, stop = triggers.runs(key, points.t, clock)
+    def lag_counts(self, points: Edges, spec: TermSpec) -> np.ndarray:
+        """Possible parents in each lag cell: shape (points, cells), or (points, senders, cells)."""
+        assert spec.relation is not None
+        assert spec.clock is not None
+        triggers, events = self.triggers(spec.relation), self.events
+        key = points.key(spec.relation.target, events.num_nodes)
+        if not spec.relation.by_sender:
+            return triggers.lag_counts(key, points.t, spec.clock)
+        if spec not in self._running:
+            sender = Edges.of(events).as_triggers(events.directed).sender[triggers.order]
+            sent = np.r_[-1, sender][:, None] == np.arange(spec.components)
+            # These running counts may wrap round, and their differences are still right.
+            self._running[spec] = np.cumsum(sent, 0, triggers.count_type(spec.clock))
+        running = self._running[spec]
+        counts = np.zeros((len(key), spec.components, spec.clock.size), running.dtype)
+        point, cell, first, stop = triggers.runs(key, points.t, spec.clock)
         counts[point, :, cell] = take(running, stop) - take(running, first)
         return counts
 
-    def _cell(self, points: Edges, rows: int, clock: Clock) -> np.ndarray:
-        return np.resize(clock.cell_at(points.t, self.events.timeline), rows)
+    def cells(self, points: Edges, clock: Clock | None) -> np.ndarray:
+        """Each point's cell on a background's clock. With no clock there is one cell."""
+        timeline = self.events.timeline
+        return clock.cell_at(points.t, timeline) if clock else np.zeros(len(points.t), np.int32)
 
-    def _groups(self, points: Edges, rows: int, groups: tuple[int, ...]) -> np.ndarray:
+    def groups(self, points: Edges, groups: tuple[int, ...]) -> np.ndarray:
+        """Each point's entry in the flattened matrix of a pair effect."""
         group = np.array(groups, np.int32)
-        return np.resize(group[points.sender] * (group.max() + 1) + group[points.receiver], rows)
+        return group[points.sender] * (group.max() + 1) + group[points.receiver]
 
-    def _shares(
-        self, points: Edges, rows: int, end: End, rules: tuple[partners.Partners, ...]
-    ) -> np.ndarray:
-        return padded(partners.shares(rules, self._contacts, self.risk, end, points), rows)
+    def shares(self, points: Edges, end: End, rules: tuple[partners.Partners, ...]) -> np.ndarray:
+        """The probability that each rule picks the node at `end`, shape (points, rules)."""
+        return partners.shares(rules, self._contacts, self.risk, end, points)
+
+    def _lay_out(self, spec: TermSpec) -> TermLayout:
+        def column(name: Hashable, *recipe: Any) -> int:
+            self._recipes.setdefault(name, recipe)
+            return list(self._recipes).index(name)
+
+        relation, clock, rules = spec.relation, spec.clock, spec.partners
+        lags = relation, clock, relation and relation.by_sender and spec.components
+        return TermLayout(
+            spec.components,
+            column(lags, Tables.lag_counts, spec) if relation else None,
+            column(clock, Tables.cells, clock) if clock and not relation else None,
+            column((relation.free, rules), Tables.shares, relation.free[0], rules)
+            if relation and rules
+            else None,
+            column(spec.groups, Tables.groups, spec.groups) if spec.groups else None,
+        )
 
     @cached_property
     def _contacts(self) -> partners.ContactIndex:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from contim_ppl.building.rate import Rate
+from contim_ppl.building.rate import Rate, in_batches
 from contim_ppl.building.relations import Edges
 from contim_ppl.building.risk import RiskSet
+from contim_ppl.likelihood.compensator import expected_events
 from contim_ppl.likelihood.exposure import Exposures
 from contim_ppl.likelihood.point_rates import PointRates
 from contim_ppl.support.arrays import Array
@@ -45,11 +46,8 @@ class BandRegression:
 
     def fitted(self, rate: Rate, prior_events: float = 0.0) -> Refit:
         """The most probable multipliers. Each is drawn to the common one by so many events."""
-        expected, size = [], max(own.max() for own in self._parts) + 1
-        for term, exposure in enumerate(self.exposures.under(rate.rhythm)):
-            own, labels = rate.factors[term], self._labels if term == rate.labelled_reply else None
-            cells = own.scale[:, None] * exposure.of_cells(own, labels)
-            expected.append(cells if own.curve is None else cells * own.curve)
+        expected = expected_events(self.exposures.under(rate.rhythm), rate, self._labels)
+        size = max(own.max() for own in self._parts) + 1
         totals = np.sum(
             [
                 np.bincount(np.broadcast_to(part, own.shape[1]), own.sum(axis=0), size)
@@ -58,12 +56,9 @@ class BandRegression:
             axis=0,
         )
         used = np.flatnonzero(totals > 0)
-        rates = np.column_stack(
-            [
-                self._rates.total(rate.reweighted([part == number for part in self._parts]).factors)
-                for number in used
-            ]
-        )
+        parts = [rate.reweighted([own == number for own in self._parts]) for number in used]
+        batches = in_batches(parts, self.exposures.risk)
+        rates = np.hstack([self._rates.by_member(batch.factors) for batch in batches])
         rates *= rate.rhythm_at(self._points.t, self.exposures.risk.events.timeline)[:, None]
         common = len(rates) / self._sampled / totals.sum()
         # A Gamma prior on a multiplier adds to its part's count, and as much to its exposure.

@@ -14,8 +14,8 @@ from numpyro.primitives import Messenger
 from contim_ppl.building.curves import SigmoidCurve
 from contim_ppl.building.rate import Rate
 from contim_ppl.distributions.augmentation.distributions import MarkedPoisson, PolyaGamma
-from contim_ppl.distributions.process import EdgeProcess, window_of
-from contim_ppl.likelihood.event_pass import heights
+from contim_ppl.distributions.process import EdgeProcess
+from contim_ppl.likelihood.compensator import expected_events
 from contim_ppl.support.arrays import Array
 
 
@@ -65,64 +65,39 @@ class _Augmentation:
     """A process on its events, with each sigmoid curve set apart from the rate before thinning."""
 
     def __init__(self, process: EdgeProcess, value: Any) -> None:
-        rate, self.events = jax.tree.map(jnp.asarray, process.rate), process.as_edges(value)
-        if rate.rhythm is not None and rate.rhythm.dtype != np.float64:
-            process.log_prob(value)  # refuses, and says why
-        self.window = window_of(self.events, rate.specs, rate.rhythm_clock)
+        self.window, rate, self.labels = process.observed(value)
         self.latents = {
             number: term.spec.expand("curve", term.slots.curve.latent)
             for number, term in enumerate(process.terms)
             if isinstance(term.slots.curve, SigmoidCurve)
         }
         self.rate = _with_curves(rate, {n: jnp.ones_like(f) for n, f in self.latents.items()})
-        self.labels: Array = process.labels and jax.nn.one_hot(
-            jnp.asarray(process.labels.values)[self.window.rows], len(rate.label_probs)
-        )
 
     def sample_latents(self) -> Array:
         """Sample the latent sites, and return the log density of the events given them."""
-        rate, window, timeline = self.rate, self.window, self.events.timeline
-        rates = self._rates(rate)
+        rate, window = self.rate, self.window
+        rates, timeline = window.joint_rates(rate, self.labels), window.risk.events.timeline
         with numpyro.plate("scored_event", len(rates)):
             cause = numpyro.sample("cause", _in_proportion(rates))
             lag_cell = numpyro.sample("lag_cell", _in_proportion(self._by_lag_cell(cause)))
-        total = jnp.log(rates.sum(axis=1) * rate.rhythm_at(window.points.t, timeline)).sum()
-        exposures = window.plain if rate.rhythm is None else window.exposures.under(rate.rhythm)
+        total = jnp.log(rates.sum(axis=1)).sum() + window.log_rhythm(rate)
+        expected = expected_events(window.exposures(rate.rhythm), rate, self.labels)
         first = np.cumsum([0, *(spec.components for spec in rate.specs)])
-        for term, (spec, factors) in enumerate(zip(rate.specs, rate.factors, strict=True)):
-            weights = self.labels if term == rate.labelled_reply else None
+        for term, spec in enumerate(rate.specs):
             if term not in self.latents or spec.clock is None:
-                total -= exposures[term].expected(factors, weights).sum()
+                total -= expected[term].sum()
                 continue
             latent = self.latents[term]
             cell = lag_cell if spec.relation else spec.clock.cell_at(window.points.t, timeline)
             chosen = jax.nn.one_hot(cause - first[term], spec.components)
             count = jax.ops.segment_sum(chosen, cell, spec.clock.size).T
-            exposure = factors.scale[:, None] * exposures[term].of_cells(factors, weights)
             marks = numpyro.sample(f"{spec.name}_marks", PolyaGamma(count).to_event())
             thinned = numpyro.sample(
-                f"{spec.name}_thinned", MarkedPoisson(jnp.maximum(exposure, 0)).to_event()
+                f"{spec.name}_thinned", MarkedPoisson(jnp.maximum(expected[term], 0)).to_event()
             )
             total += _log_weight(count, marks, latent)
             total += _log_weight(thinned[..., 0], thinned[..., 1], -latent)
         return total
-
-    def _rates(self, rate: Rate) -> Array:
-        """Each event's rate from each component, with its label, relative to that label's prior."""
-        window, reply = self.window, rate.labelled_reply
-        whole = window.event_pass.rates(rate.unlabelled(rate.factors))
-        if reply is None:
-            return whole
-        source = rate.label_source(window.event_pass.slices)
-        whole = whole.at[:, source].multiply(self.labels[window.risk.scored] / rate.label_probs)
-        kernels = heights(rate.specs[reply], rate.factors[reply])
-        ones = np.ones((1, kernels.shape[1]))
-        parents = jax.vmap(
-            lambda own: window.parents.run_totals(own[:, None], ones, False)[1], 1, 1
-        )
-        parts = [whole[:, part] for part in window.event_pass.slices]
-        parts.insert(reply, window.parents.rates_by_label(parents(self.labels), kernels))
-        return jnp.concatenate(parts, axis=1)
 
     def _by_lag_cell(self, cause: Array) -> Array:
         """The rate of each event's cause from each lag cell; a background's is all in cell 0."""
@@ -134,7 +109,8 @@ class _Augmentation:
 
         def one(cell: Array) -> Array:
             curves = {n: rate.factors[n].curve * (np.arange(c) == cell) for n, c in sizes.items()}
-            rates = self._rates(_with_curves(rate, curves)) * (is_lagged | (cell == 0))
+            rates = self.window.joint_rates(_with_curves(rate, curves), self.labels)
+            rates *= is_lagged | (cell == 0)
             return jnp.take_along_axis(rates, cause[:, None], axis=1)[:, 0]
 
         return jax.lax.map(one, np.arange(max(sizes.values(), default=1))).T
