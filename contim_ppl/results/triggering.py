@@ -24,6 +24,7 @@ _MOST_OFFSPRING = 0.75  # past it, cascades outlast a kernel over fourfold, as l
 _BANDS = np.array([1, 3, 9])  # the slow level is read off the lags between these many horizons h
 _DECAYS = np.linspace(-0.7, 0.7, 29)  # per horizon; what decays faster is the tail of triggering
 _RECORDED = 0.01  # of the triggers; at a lag that fewer were followed for, a kernel is all prior
+_THRESHOLDS = 3, 6  # standard deviations at which an excess starts to count, and counts in full
 _TINY = 1e-300
 
 
@@ -45,7 +46,7 @@ def split_kernels(fit: AnyFit, horizon: float | None = None) -> AnyFit:
     excess = [_excess(corrected[n], horizon)[..., : own.clock.size] for n, own in kernels.items()]
     parts = {
         term: np.minimum(own / np.maximum(kernel.offspring, _TINY), 1)
-        for (term, kernel), own in zip(kernels.items(), _netted(excess), strict=True)
+        for (term, kernel), own in zip(kernels.items(), _netted(_thresholded(excess)), strict=True)
     }
     return dataclasses.replace(
         fit,
@@ -94,18 +95,39 @@ def _excess(kernel: Kernel, horizon: float) -> np.ndarray:
     def mean(values: np.ndarray, cells: np.ndarray) -> Any:
         return values @ (seen * cells)[:, None] / max(seen @ cells, _TINY) + _TINY
 
-    # The slow level is the exponential whose means on the two bands are the term's.
     heights, lags = kernel.draws / rhythm, np.minimum(kernel.clock.centres / horizon, 100)
     exponentials, whole = np.exp(-np.outer(_DECAYS, lags)), heights.sum(axis=1, keepdims=True)
-    falls, fall = (
-        np.log(mean(x, is_near)) - np.log(mean(x, is_far)) for x in (exponentials, whole)
-    )
-    decay = np.interp(fall, falls[:, 0], _DECAYS) if seen @ is_far else 0 * fall
+
+    def decay_between(early: np.ndarray, late: np.ndarray) -> np.ndarray:
+        """The rate of the exponential whose means on two bands are in the term's ratio."""
+        falls, fall = (
+            np.log(mean(x, early)) - np.log(mean(x, late)) for x in (exponentials, whole)
+        )
+        return np.interp(fall, falls[:, 0], _DECAYS) if seen @ late else 0 * fall
+
+    # Alone, the wide bands overshoot a kernel with a flat top and the narrow ones are noisy.
+    decay, is_nearest = decay_between(is_near, is_far), before < lengths[0] / 2
+    # A lone cell next to the horizon has some of the triggering smoothed into it.
+    if np.count_nonzero(seen * is_nearest) > 1 and seen @ (is_near & ~is_nearest):
+        decay = (decay + decay_between(is_nearest, is_near & ~is_nearest)) / 2
     within = np.minimum(edges, horizon)
     inwards = np.exp(-decay * (within[1:] + within[:-1]) / (2 * horizon))
     level = mean(heights, is_near) * inwards / mean(np.exp(-decay * lags), is_near)
     level = level * (seen @ is_near > 0)
     return (kernel.draws - level * rhythm) * np.diff(within) * is_recorded
+
+
+def _thresholded(excess: list[np.ndarray]) -> list[np.ndarray]:
+    """Firm thresholding of each term's mean excess, but the largest. The spread stays.
+
+    A kernel's prior has as much mass in a short cell as in a long one. So a term that the events
+    say little about shows an excess of about two standard deviations, and many terms add up.
+    """
+    nets = np.array([own.sum(axis=(1, 2)) for own in excess])
+    scores = np.abs(nets.mean(axis=1)) / np.maximum(nets.std(axis=1), 1e-12)
+    removed = np.interp(scores, _THRESHOLDS, [1, 0])
+    removed[nets.mean(axis=1).argmax()] = 0
+    return [own - share * own.mean(axis=0) for own, share in zip(excess, removed, strict=True)]
 
 
 def _netted(excess: list[np.ndarray]) -> list[np.ndarray]:

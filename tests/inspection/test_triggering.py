@@ -106,6 +106,27 @@ def test_replies_are_found_beside_what_lasts(model, kind):
     assert terms.lag["reply"] == pytest.approx(np.log(2) / 24, rel=0.25)
 
 
+def test_relations_that_are_absent_do_not_add_up_and_a_weak_one_that_is_there_stays():
+    assert ratio(vi("relational", truths.network("office hours", seed=5)[0])) < 0.045
+    events, truth = truths.network("fixed ties", 0.3, seed=5)
+    rng = np.random.default_rng(0)
+    again = np.flatnonzero(rng.random(len(events)) < 0.08)
+    ends = (np.append(own, own[again]) for own in (events.source, events.target))
+    t = np.append(events.t, events.t[again] + rng.exponential(0.02, len(again)))
+    by_term = vi("relational", cp.EdgeEvents(*ends, t)).posterior["branching_ratio_by_term"]
+    found = by_term.mean(("chain", "draw")).to_series()
+    assert found["repeat"] == pytest.approx(len(again) / len(t), abs=0.03)
+    assert found["reply"] == pytest.approx(truth * len(events) / len(t), abs=0.05)
+    assert found.drop(["repeat", "reply"]).sum() < 0.03
+
+
+@slow
+def test_a_slow_level_with_a_flat_top_is_not_taken_off_the_replies():
+    events, truth = truths.network("drifting nodes", 0.5, seed=5, tick="D")
+    share = vi("relational", events).summary()["terms"].share
+    assert share["reply"] == pytest.approx(truth, abs=0.1)
+
+
 @pytest.mark.parametrize("model", MODELS)
 @slow
 def test_real_events_with_their_times_shuffled_show_next_to_none(model, data_folder):
