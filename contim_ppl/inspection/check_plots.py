@@ -6,11 +6,9 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.special import kolmogi
 
+from contim_ppl.data.timeline import Timeline
 from contim_ppl.inspection.axes import axes_for, lag_axis, legend, time_axis
-from contim_ppl.inspection.predictive import PredictiveCheck
-from contim_ppl.inspection.residuals import Residuals, ks_scale
 from contim_ppl.inspection.summary import INTERVAL
 from contim_ppl.support.arviz_compat import is_arviz_1, to_arviz
 
@@ -18,47 +16,52 @@ _QUANTILES = 400
 _COLUMNS = 3
 
 
-def plot_residuals(residuals: Residuals, ax: Axes | None, label: str | None) -> Axes:
-    """See `Residuals.plot`."""
-    ax, ordered, size = axes_for(ax), np.sort(residuals.values), len(residuals.values)
+def plot_residuals(values: np.ndarray, margin: float, label: str, ax: Axes | None) -> Axes:
+    """A Q-Q plot against Exp(1), with the band whose Kolmogorov-Smirnov distance is `margin`."""
+    ax, ordered, size = axes_for(ax), np.sort(values), len(values)
     expected = -np.log1p(-(np.arange(size) + 0.5) / size)
     rows = np.unique(np.searchsorted(expected, np.linspace(0, expected[-1], _QUANTILES)))
     x, top = expected[rows], 1.5 * expected[-1]
     if ax.lines:  # several sets of residuals share the axes
         top = max(top, ax.get_ylim()[1])
     else:
-        margin = kolmogi(0.05) / ks_scale(size / residuals.repeats)
         low, high = (-np.log(np.clip(np.exp(-x) + s, np.exp(-top), 1)) for s in (margin, -margin))
         ax.fill_between(x, low, high, color="grey", alpha=0.25, linewidth=0)
         ax.axline((0, 0), slope=1, color="grey", linewidth=0.8)
     (points,) = ax.plot(x, np.minimum(ordered[rows], 0.99 * top), ".", markersize=4)
-    verdict = f"KS {residuals.statistic:.3f}, p = {residuals.p_value:.2g}"
-    legend(ax, [points], [f"{label}: {verdict}" if label else verdict], loc="lower right")
+    legend(ax, [points], [label], loc="lower right")
     ax.set(xlabel="quantile of Exp(1)", ylabel=f"residual (cut at {top:.3g})", ylim=(0, top))
     ax.set_xlim(0, top / 1.45)
     return ax
 
 
-def plot_check(check: PredictiveCheck, name: str, ax: Axes | None) -> Axes:
-    """See `PredictiveCheck.plot`."""
-    if name not in (names := [*check.histograms, *check.observed.index]):
-        raise ValueError(f"There is no check {name!r}. Choose from {names}.")
+def plot_statistic(name: str, observed: float, simulated: Any, ax: Axes | None) -> Axes:
+    """A statistic's observed value over the histogram of its simulated ones."""
     ax = axes_for(ax)
-    if name not in check.histograms:
-        simulated: Any = ax.hist(check.simulated[name], color="C0", alpha=0.4)[2]
-        observed = ax.axvline(check.observed[name], color="black")
-        ax.set(xlabel=name, ylabel="simulations")
-        legend(ax, [simulated[0], observed], ["simulated", "observed"])
-        return ax
-    edges, counts, simulated = check.histograms[name]
-    timeline = check.timeline
+    bars: Any = ax.hist(simulated, color="C0", alpha=0.4)[2]
+    line = ax.axvline(observed, color="black")
+    ax.set(xlabel=name, ylabel="simulations")
+    legend(ax, [bars[0], line], ["simulated", "observed"])
+    return ax
+
+
+def plot_histogram(
+    name: str,
+    histogram: tuple[np.ndarray, np.ndarray, np.ndarray],
+    timeline: Timeline,
+    has_replies: bool,
+    one_step: bool,
+    ax: Axes | None,
+) -> Axes:
+    """The observed counts in some bins, with the 90% band of the simulated ones."""
+    ax, (edges, counts, simulated) = axes_for(ax), histogram
     if name == "counts":
         x = time_axis(ax, (edges[1:] + edges[:-1]) / 2, timeline)
         ax.set_ylabel("events")
     elif name == "lags":
         x = np.sqrt(edges[1:] * edges[:-1])
         lag_axis(ax, edges[0], edges[-1], timeline)
-        kind = "reverse" if "reciprocity" in check.observed else "like"
+        kind = "reverse" if has_replies else "like"
         ax.set(xlabel=f"{ax.get_xlabel()} since the latest {kind} event", ylabel="events")
     else:
         x = np.arange(len(counts))
@@ -68,7 +71,7 @@ def plot_check(check: PredictiveCheck, name: str, ax: Axes | None) -> Axes:
         ax.set(xlabel="partners gained", ylabel="nodes")
     shade = ax.fill_between(x, *np.quantile(simulated, INTERVAL, axis=0), alpha=0.35, linewidth=0)
     (observed,) = ax.plot(x, counts, ".-", color="black", linewidth=1)
-    legend(ax, [shade, observed], [f"simulated{' one step' * check.one_step}, 90%", "observed"])
+    legend(ax, [shade, observed], [f"simulated{' one step' * one_step}, 90%", "observed"])
     ax.set_ylim(0, None)
     return ax
 

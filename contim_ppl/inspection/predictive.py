@@ -71,9 +71,14 @@ class PredictiveCheck:
 
     def plot(self, name: str = "counts", ax: Any = None) -> Any:
         """Draw one of the `histograms`, or one statistic such as "reciprocity"."""
-        from contim_ppl.inspection.check_plots import plot_check
+        from contim_ppl.inspection.check_plots import plot_histogram, plot_statistic
 
-        return plot_check(self, name, ax)
+        if name not in (names := [*self.histograms, *self.observed.index]):
+            raise ValueError(f"There is no check {name!r}. Choose from {names}.")
+        if name not in self.histograms:
+            return plot_statistic(name, self.observed[name], self.simulated[name], ax)
+        histogram, has_replies = self.histograms[name], "reciprocity" in self.observed
+        return plot_histogram(name, histogram, self.timeline, has_replies, self.one_step, ax)
 
 
 def predictive_check(

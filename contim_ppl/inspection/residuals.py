@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import kolmogorov
+from scipy.special import kolmogi, kolmogorov
 
 from contim_ppl.building.relations import Edges, End
 from contim_ppl.data.labels import label_index
@@ -80,7 +80,9 @@ class Residuals:
         """A QQ plot against Exp(1), with the band in which the KS test passes at 5%."""
         from contim_ppl.inspection.check_plots import plot_residuals
 
-        return plot_residuals(self, ax, label)
+        margin = kolmogi(0.05) / ks_scale(len(self.values) / self.repeats)
+        verdict = f"KS {self.statistic:.3f}, p = {self.p_value:.2g}"
+        return plot_residuals(self.values, margin, f"{label}: {verdict}" if label else verdict, ax)
 
 
 def residuals(scored: Scored, by: str | None, seed: int) -> Residuals:
