@@ -30,9 +30,9 @@ from .cumulants.simulate import translate as translate
 from .cumulants.theory import TranslatedHawkes as TranslatedHawkes
 from .cumulants.theory import hawkes_cumulants as hawkes_cumulants
 from .data.edges import EdgeEvents as EdgeEvents
+from .data.io.readers import read_edges as read_edges
+from .data.io.readers import read_streams as read_streams
 from .data.messages import DataWarning as DataWarning
-from .data.readers import read_edges as read_edges
-from .data.readers import read_streams as read_streams
 from .data.streams import EventStreams as EventStreams
 from .distributions.augmentation.distributions import MarkedPoisson as MarkedPoisson
 from .distributions.augmentation.distributions import PolyaGamma as PolyaGamma

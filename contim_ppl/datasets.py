@@ -11,7 +11,7 @@ from typing import Any
 import pooch
 
 from contim_ppl.data.edges import EdgeEvents
-from contim_ppl.data.readers import read_edges
+from contim_ppl.data.io.readers import read_edges
 
 __all__ = ["college", "email", "overflow", "ubuntu"]
 

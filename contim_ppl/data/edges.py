@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from contim_ppl.data import base, risk
+from contim_ppl.data.frames import from_frame, from_graph
 from contim_ppl.data.intervals import Intervals
 from contim_ppl.data.labels import (
     extend_labels,
@@ -18,11 +19,11 @@ from contim_ppl.data.labels import (
     values_by_label,
 )
 from contim_ppl.data.lattice import resolution_of
-from contim_ppl.data.messages import counted, warn
+from contim_ppl.data.messages import counted, some, warn
 from contim_ppl.data.ordering import group_numbers, sort_edge_rows, take_rows
 from contim_ppl.data.receivers import receiver_cells, split_receivers
-from contim_ppl.data.silence import warn_of_silence
-from contim_ppl.data.summary import Summary, summarize_edges
+from contim_ppl.data.silence import silences, warn_of_silence
+from contim_ppl.data.summary import Summary, count_row, length_row, resolution_notes, tie_rows
 from contim_ppl.data.timeline import Timeline
 
 _EDGE_FIELDS = ("source", "target", "t")
@@ -176,8 +177,8 @@ class EdgeEvents(base.Events):
             num_dropped=num_incomplete + len(t) - stop,
             **network,
         )
-        risk.check_at_risk(self)
-        warn_of_silence(self)
+        self._check_at_risk()
+        warn_of_silence(self.t[self.num_history :], t_start, t_end, self.t_gaps, timeline)
 
     @classmethod
     def empty(
@@ -215,11 +216,8 @@ class EdgeEvents(base.Events):
         cls, frame: Any, sender: Any = None, receiver: Any = None, time: Any = None, **options: Any
     ) -> Self:
         """From a pandas, Polars or Arrow table. Columns are picked as in `read_edges`."""
-        from contim_ppl.data.readers import from_frame
-
-        return from_frame(
-            cls, frame, {"sender": sender, "receiver": receiver, "time": time}, options
-        )
+        choices = {"sender": sender, "receiver": receiver, "time": time}
+        return from_frame(cls, frame, choices, options)
 
     @classmethod
     def from_networkx(cls, graph: Any, time: str | None = None, **options: Any) -> Self:
@@ -227,8 +225,6 @@ class EdgeEvents(base.Events):
 
         Isolated nodes are kept, and an undirected graph gives undirected events.
         """
-        from contim_ppl.data.readers import from_graph
-
         return from_graph(cls, graph, time, options)
 
     def __len__(self) -> int:
@@ -376,7 +372,36 @@ class EdgeEvents(base.Events):
 
     def summary(self) -> Summary:
         """What was read: events, nodes, span, resolution, ties, silences and more, as a dict."""
-        return summarize_edges(self)
+        window = slice(self.num_history, None)
+        t, source, target = self.t[window], self.source[window], self.target[window]
+        pair = source.astype(np.int64) * self.num_nodes + target
+        pairs = np.unique(pair)
+        is_tied = np.diff(t) == 0
+        marks, lengths = silences(t, self.t_start, self.t_end, self.t_gaps)
+        longest, timeline = int(lengths.argmax()), self.timeline
+        silence = f"{timeline.describe(lengths[longest])}, from {timeline.decode(marks[longest])}"
+        rows = [
+            count_row("events", len(t)),
+            count_row("history", self.num_history),
+            ("nodes", self.num_nodes, f"{self.num_nodes:,}: {some(self.nodes, 4)}"),
+            count_row("pairs", len(pairs)),
+            ("start", self.start, str(self.start)),
+            ("end", self.end, str(self.end)),
+            length_row("span", self.t_end - self.t_start, timeline),
+            length_row("resolution", self.resolution, timeline),
+            *tie_rows(is_tied, np.diff(pair) == 0),
+            count_row("self_loops", self.num_self_loops, "set aside"),
+            count_row("dropped", self.num_dropped, "incomplete, or later than end"),
+            count_row("gaps", len(self.t_gaps), "declared, with no recording"),
+            ("longest_silence", float(lengths[longest]), silence),
+        ]
+        if absences := len(self.absent_node):
+            rows.append(count_row("absences", absences, "between a node's stays"))
+        if self.directed and not self.bipartite and len(pairs):
+            reverse = pairs % self.num_nodes * self.num_nodes + pairs // self.num_nodes
+            share = float(np.isin(reverse, pairs, assume_unique=True).mean())
+            rows.append(("reciprocity", share, f"{share:.1%} of pairs also occur reversed"))
+        return Summary(rows, resolution_notes(is_tied, self.resolution, timeline))
 
     def to_frame(self) -> pd.DataFrame:
         """The window's events, with columns sender, receiver, time and perhaps message."""
@@ -384,6 +409,20 @@ class EdgeEvents(base.Events):
         if self.message is not None:
             columns["message"] = self.message[self.num_history :]
         return pd.DataFrame(columns)
+
+    def _check_at_risk(self) -> None:
+        """Refuse events inside a gap, or of an absent node. Both ends of a period are fine."""
+        t, decode, gaps = self.t, self.timeline.decode, self.t_gaps
+        risk.check_gaps(Intervals(np.zeros(len(gaps), int), *gaps.T), 0, t, self.timeline)
+        if not self.has_presence:
+            return
+        for node in (self.source, self.target):
+            absent = np.flatnonzero(~self.is_present(node, t))
+            if len(absent):
+                raise ValueError(
+                    f"Node {some(self.nodes[pd.unique(node[absent])])} has events outside its "
+                    f"presence, the first at {decode(t[absent[0]])}. Widen presence or remove them."
+                )
 
     def _until(self, stop: int, t_end: float) -> Self:
         return self.replace(**take_rows(self.row_fields(), slice(stop)), t_end=t_end)

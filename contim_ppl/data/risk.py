@@ -1,7 +1,7 @@
 """Who can interact, and when: the two sides of a network, presence and recording gaps."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,6 @@ from contim_ppl.data.intervals import Intervals, merged
 from contim_ppl.data.labels import label_index, listed_labels
 from contim_ppl.data.messages import counted, some
 from contim_ppl.data.timeline import Timeline
-
-if TYPE_CHECKING:
-    from contim_ppl.data.edges import EdgeEvents
 
 
 def node_columns(
@@ -97,21 +94,6 @@ def check_gaps(gaps: Intervals, owner: Any, t: np.ndarray, timeline: Timeline) -
             f"The gap from {low} to {high} holds {counted(int((row == row[0]).sum()), 'event')}, "
             f"the first at {first}. Narrow the gap or remove those events."
         )
-
-
-def check_at_risk(events: "EdgeEvents") -> None:
-    """Refuse events inside a gap, or of a node that is absent. Both ends of a period are fine."""
-    t, decode, gaps = events.t, events.timeline.decode, events.t_gaps
-    check_gaps(Intervals(np.zeros(len(gaps), int), *gaps.T), 0, t, events.timeline)
-    if not events.has_presence:
-        return
-    for node in (events.source, events.target):
-        absent = np.flatnonzero(~events.is_present(node, t))
-        if len(absent):
-            raise ValueError(
-                f"Node {some(events.nodes[pd.unique(node[absent])])} has events outside its "
-                f"presence, the first at {decode(t[absent[0]])}. Widen presence or remove them."
-            )
 
 
 def _listed_stays(presence: Any) -> tuple[Any, Any]:

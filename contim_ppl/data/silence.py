@@ -1,15 +1,13 @@
 """Stretches with no event, and warnings of those that look like periods with no recording."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from contim_ppl.data.base import Events
+from contim_ppl.data.intervals import Intervals
 from contim_ppl.data.messages import warn
 from contim_ppl.data.timeline import Timeline
-
-if TYPE_CHECKING:
-    from contim_ppl.data.edges import EdgeEvents
-    from contim_ppl.data.streams import EventStreams
 
 # A silence is suspect if it takes this share of the window and dwarfs the tenth longest.
 _SUSPECT_SHARE = 0.05
@@ -40,28 +38,30 @@ def silences(
     return marks, lengths
 
 
-def warn_of_silence(events: "EdgeEvents") -> None:
-    """Warn of a network's suspect silences, with the `gaps=` that declares them."""
-    t, timeline = events.t[events.num_history :], events.timeline
-    if found := _suspects(t, events.t_start, events.t_end, events.t_gaps, timeline):
+def warn_of_silence(
+    t: np.ndarray, t_start: float, t_end: float, gaps: np.ndarray, timeline: Timeline
+) -> None:
+    """Warn of a window's suspect silences, with the `gaps=` that declares them."""
+    if found := _suspects(t, t_start, t_end, gaps, timeline):
         _warn(found, timeline, "the window", str(found.periods))
 
 
-def warn_of_silent_streams(streams: "EventStreams") -> None:
-    """The same for each realization of some streams."""
-    runs, timeline = np.arange(streams.num_realizations + 1), streams.timeline
-    rows = np.searchsorted(streams.realization_index, runs)
-    gap_rows = np.searchsorted(streams.gaps.owner, runs)
-    gaps, found = np.column_stack(streams.gaps[1:]), {}
-    for run in np.flatnonzero(np.diff(rows) + 1 >= _FEWEST_TIMES):
-        own = slice(*rows[run : run + 2])
-        window = streams.t[own][~streams.is_history[own]], streams.t_start[run], streams.t_end[run]
-        if suspects := _suspects(*window, gaps[slice(*gap_rows[run : run + 2])], timeline):
-            found[streams.realizations.item(run)] = suspects
+def warn_of_silent_realizations(
+    events: Events, run: np.ndarray, is_history: np.ndarray, gaps: Intervals, labels: np.ndarray
+) -> None:
+    """The same for each realization of some streams. `run` is each event's place in `labels`."""
+    runs, timeline = np.arange(len(labels) + 1), events.timeline
+    rows, gap_rows = np.searchsorted(run, runs), np.searchsorted(gaps.owner, runs)
+    periods, found = np.column_stack(gaps[1:]), {}
+    for one in np.flatnonzero(np.diff(rows) + 1 >= _FEWEST_TIMES):
+        own = slice(*rows[one : one + 2])
+        window = events.t[own][~is_history[own]], events.t_start[one], events.t_end[one]
+        if suspects := _suspects(*window, periods[slice(*gap_rows[one : one + 2])], timeline):
+            found[labels.item(one)] = suspects
     if not found:
         return
     label = max(found, key=found.__getitem__)
-    if streams.num_realizations == 1:
+    if len(labels) == 1:
         return _warn(found[label], timeline, "the window", str(found[label].periods))
     shown = str({run: found[run].periods for run in list(found)[:_MOST_REALIZATIONS_SHOWN]})
     if (more := len(found) - _MOST_REALIZATIONS_SHOWN) > 0:

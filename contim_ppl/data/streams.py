@@ -10,6 +10,7 @@ import pandas as pd
 
 from contim_ppl.data import base
 from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.data.frames import from_frame
 from contim_ppl.data.intervals import Intervals
 from contim_ppl.data.labels import extend_labels, index_labels, listed_labels
 from contim_ppl.data.lattice import resolution_of
@@ -25,8 +26,8 @@ from contim_ppl.data.realizations import (
     windows,
 )
 from contim_ppl.data.risk import check_gaps
-from contim_ppl.data.silence import warn_of_silent_streams
-from contim_ppl.data.summary import Summary, summarize_streams
+from contim_ppl.data.silence import warn_of_silent_realizations
+from contim_ppl.data.summary import Summary, count_row, length_row, resolution_notes, tie_rows
 from contim_ppl.data.timeline import Timeline
 
 _ROW_FIELDS = ("stream_index", "realization_index", "t", "is_history")
@@ -136,7 +137,7 @@ class EventStreams(base.Events):
             **_gap_fields(encode_stream_gaps(gaps, runs, timeline)),
         )
         check_gaps(self.gaps, self.realization_index, self.t, timeline)
-        warn_of_silent_streams(self)
+        warn_of_silent_realizations(self, self.realization_index, self.is_history, self.gaps, runs)
 
     @classmethod
     def empty(
@@ -189,8 +190,6 @@ class EventStreams(base.Events):
         **options: Any,
     ) -> Self:
         """From a pandas, Polars or Arrow table. Columns are picked as in `read_streams`."""
-        from contim_ppl.data.readers import from_frame
-
         choices = {"stream": stream, "time": time, "realization": realization}
         return from_frame(cls, frame, choices, options)
 
@@ -367,7 +366,29 @@ class EventStreams(base.Events):
 
     def summary(self) -> Summary:
         """What was read: events, streams, span, resolution, ties and more, as a dict."""
-        return summarize_streams(self)
+        is_scored, timeline = ~self.is_history, self.timeline
+        t, stream = self.t[is_scored], self.stream_index[is_scored]
+        run = self.realization_index[is_scored]
+        is_tied = (np.diff(t) == 0) & (np.diff(run) == 0)
+        counts = np.bincount(stream, minlength=self.num_streams)
+        start, end = timeline.decode(self.t_start.min()), timeline.decode(self.t_end.max())
+        rows = [
+            count_row("events", len(t)),
+            count_row("history", len(self.t) - len(t)),
+            ("streams", self.num_streams, f"{self.num_streams:,}: {some(self.streams, 4)}"),
+            count_row("empty_streams", int((counts == 0).sum())),
+            count_row("realizations", self.num_realizations),
+            count_row("empty_windows", self.num_realizations - len(np.unique(run)), "of those"),
+            ("start", start, str(start)),
+            ("end", end, str(end)),
+            length_row("span", float((self.t_end - self.t_start).sum()), timeline),
+            length_row("resolution", self.resolution, timeline),
+            *tie_rows(is_tied, np.diff(stream) == 0),
+            count_row("dropped", self.num_dropped, "incomplete, or later than end"),
+            count_row("gaps", len(self.gaps.owner), "declared, with no recording"),
+            length_row("longest_silence", _longest_silence(self.split_at_gaps()), timeline),
+        ]
+        return Summary(rows, resolution_notes(is_tied, self.resolution, timeline))
 
     def to_frame(self) -> pd.DataFrame:
         """The windows' events, with columns stream, time and realization."""
@@ -392,6 +413,15 @@ class EventStreams(base.Events):
         rows = np.flatnonzero(~self.is_history)
         later_runs = np.arange(1, self.num_realizations)
         return np.split(rows, np.searchsorted(self.realization_index[rows], later_runs))
+
+
+def _longest_silence(events: EventStreams) -> float:
+    t, run = events.t[~events.is_history], events.realization_index[~events.is_history]
+    first, last = events.t_end.copy(), events.t_start.copy()
+    np.minimum.at(first, run, t)
+    np.maximum.at(last, run, t)
+    quiet = np.diff(t)[np.diff(run) == 0], first - events.t_start, events.t_end - last
+    return float(np.concatenate(quiet).max(initial=0))
 
 
 def _gap_fields(gaps: Intervals) -> dict[str, np.ndarray]:

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import contim_ppl as cp
-from contim_ppl.data import files
+from contim_ppl.data.io import files
 
 CLEAN = "sender,receiver,time\n007,NA,0.5\nMuñoz,7,12.25\nNA,Muñoz,1234.75\n"
 HEADER, BODY = CLEAN.split("\n", 1)

@@ -22,7 +22,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from contim_ppl.data.base import check_size
-from contim_ppl.data.delimited import read_delimited
+from contim_ppl.data.io.delimited import read_delimited
 from contim_ppl.data.messages import some, warn
 from contim_ppl.data.table import HEAD_ROWS, NameCounter, Table, has_time
 

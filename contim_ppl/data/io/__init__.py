@@ -1,0 +1,1 @@
+"""Readers of files. They import the containers, and no container imports them."""
