@@ -1,250 +1,155 @@
-"""Exact simulation, generation by generation, at a cost linear in the number of events."""
+"""Exact simulation, at a cost nearly linear in the number of events. `branching` has the loop."""
 
-import heapq
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from contim_ppl.building import partners
+from contim_ppl.building.clocks import Clock
 from contim_ppl.building.rate import Rate
 from contim_ppl.building.relations import Edges, End
 from contim_ppl.building.risk import RiskSet
+from contim_ppl.building.terms import Factors, TermSpec
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.ordering import sort_edges
+from contim_ppl.distributions import branching
+from contim_ppl.distributions.branching import EVENT, RULE_KINDS, ContactLists, Presence, Tables
 from contim_ppl.likelihood.event_pass import heights
-from contim_ppl.support.arrays import product, take
+from contim_ppl.support.arrays import Array, product
 
 MAX_EVENTS = 20_000_000
-_OPEN = -1  # an end that a partner rule has yet to fill
 _ENDS: tuple[End, End] = ("sender", "receiver")
+_TINY = 1e-300
+_SPARE_ROWS, _GROWTH = 1 << 15, 8
+_POOL_PER_EVENT = 16  # four listings, in lists that double and leave their old room behind
+_TERM_FIELDS = [
+    *("components", "cells", "num_groups", "is_background", "gives_label", "by_label", "by_sender"),
+    *("knots", "integrals", "groups", "pair", "rules"),
+]
+_TERM = np.dtype([(name, np.int64) for name in _TERM_FIELDS])
+_END = np.dtype([(name, np.int64) for name in ("source", "weights", "step")])
 
 
 class ExplosionError(RuntimeError):
     """A simulation passed its cap on the number of events."""
 
 
-class Brood(NamedTuple):
-    """Simulated events with their causes. `parent_t` is NaN for a background event."""
+class SimulatedEvents(NamedTuple):
+    """Simulated events with their causes.
+
+    Attributes:
+        parent: A row of the given parents, followed by these events as they were returned.
+        parent_t: The parent's time. A background event has NaN, and the parent -1.
+    """
 
     sender: np.ndarray
     receiver: np.ndarray
-    t: np.ndarray
     term: np.ndarray
     component: np.ndarray
-    parent_t: np.ndarray
     label: np.ndarray
+    parent: np.ndarray
+    t: np.ndarray
+    parent_t: np.ndarray
 
     @property
     def edges(self) -> Edges:
         """Who and when."""
         return Edges(self.sender, self.receiver, self.t)
 
-    def at(self, rows: np.ndarray | slice) -> "Brood":
+    def at(self, rows: np.ndarray | slice) -> "SimulatedEvents":
         """Some of the rows."""
-        return Brood(*(column[rows] for column in self))
+        return SimulatedEvents(*(column[rows] for column in self))
 
     @classmethod
-    def join(cls, broods: list["Brood"]) -> "Brood":
-        """Several broods as one."""
-        broods = [brood for brood in broods if len(brood.t)] or [_NO_EVENTS]
-        if len(broods) == 1:
-            return broods[0]
-        return cls(*map(np.concatenate, zip(*broods, strict=True)))
-
-
-_NO_EVENTS = Brood(*(np.empty(0, kind) for kind in (int, int, float, int, int, float, int)))
-
-
-class _Integrals(NamedTuple):
-    """Each component's integral up to some knots in lag or time, and its slope after them."""
-
-    knots: np.ndarray
-    integrals: np.ndarray
-    slopes: np.ndarray
-
-    def at(self, x: np.ndarray) -> np.ndarray:
-        """The integrals up to x, with the components on a further axis."""
-        x = np.maximum(x, self.knots[0])
-        knot = self.knots.searchsorted(x, "right") - 1
-        beyond = (x - self.knots[knot])[..., None]
-        return self.integrals.take(knot, axis=0) + self.slopes.take(knot, axis=0) * beyond
+    def join(cls, parts: Iterable["SimulatedEvents"]) -> "SimulatedEvents":
+        """Several sets as one."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Simulator:
-    """Draws a window's events from a rate.
-
-    Events are proposed for all pairs and times at the highest rhythm and pair effect, and thinned.
+    """Draws a window's events from a rate. Every result is in time order.
 
     Args:
         rate: One value of the parameters.
         risk: The window, whose history excites. Events inside it are ignored.
         rng: The source of randomness.
-        max_events: The cap, past which `ExplosionError` is raised.
+        max_events: The cap on all results together, past which `ExplosionError` is raised.
     """
 
     def __init__(
         self, rate: Rate, risk: RiskSet, rng: np.random.Generator, max_events: int = MAX_EVENTS
     ) -> None:
-        self.rate, self.risk, self.events, self.rng = rate, risk, risk.events, rng
-        self._max_events, self._count = max_events, 0
-        peak = 1.0 if rate.rhythm is None else rate.rhythm.max()
-        self._peak, ways = peak, 1 if self.events.directed else 2
-        self._curves = [self._cumulative(term, peak / ways) for term in range(len(rate.specs))]
-        self._window = np.array([[self.events.t_start], [self.events.t_end]])
-        self._running: dict[tuple[int, End], np.ndarray] = {}
+        self._rate, self._risk, self._rng = rate, risk, rng
+        self._max_events, self._count = int(max_events), 0
+        self._tables, self._presence = _tables(rate, risk), _presence(risk)
 
-    def run(self, history_labels: np.ndarray | None = None) -> Brood:
-        """All events of the window, in time order. History's labels are drawn if not given."""
-        history = Edges.of(self.events).at(self.risk.history)
-        labels = self._labels(len(history.t)) if history_labels is None else history_labels
-        has_rules = any(spec.partners for spec in self.rate.specs)
-        contacts = partners.ContactLog(history, self.events.num_nodes) if has_rules else None
-        brood = Brood.join([self.immigrants(), self.offspring(history, labels)])
-        done: list[Brood] = []
-        waiting: list[tuple[float, int, Brood]] = []
-        while len(brood.t) or waiting:
-            if not len(brood.t):
-                # A partner rule reads all earlier events, so open ends are filled in time order.
-                assert contacts is not None
-                brood = self.fill(heapq.heappop(waiting)[2], contacts)
-            is_open = np.minimum(brood.sender, brood.receiver) == _OPEN
-            for row in is_open.nonzero()[0].tolist():
-                one = brood.at(slice(row, row + 1))
-                heapq.heappush(waiting, (float(one.t[0]), id(one), one))
-            done.append(brood := brood.at(~is_open))
-            if contacts and len(brood.t):
-                contacts.add(brood.edges)
-            brood = self.offspring(brood.edges, brood.label)
-        brood = Brood.join(done)
-        return brood.at(np.argsort(brood.t, kind="stable"))
+    def run(self, history_labels: np.ndarray | None = None) -> SimulatedEvents:
+        """All events of the window. The history's labels are drawn if not given."""
+        history = Edges.of(self._risk.events).at(self._risk.history)
+        if history_labels is None and (probs := self._rate.label_probs) is not None:
+            history_labels = draw_labels(np.tile(probs, (len(history.t), 1)), self._rng)
+        return self._branch(history, history_labels, None, True, 1.0)
 
-    def immigrants(self) -> Brood:
-        """The background events."""
-        broods = []
-        for term, spec in enumerate(self.rate.specs):
-            if spec.relation is None:
-                broods.append(self._spawn(term, np.zeros(1), {}, None))
-        return self._recorded(Brood.join(broods))
+    def offspring(
+        self,
+        parents: Edges,
+        labels: np.ndarray | None,
+        contacts: ContactLists,
+        with_background: bool = False,
+        boost: float = 1.0,
+    ) -> SimulatedEvents:
+        """One generation, at `boost` times the rate. Partner rules read only the given contacts."""
+        return self._branch(parents, labels, contacts, with_background, boost)
 
-    def offspring(self, parents: Edges, labels: np.ndarray) -> Brood:
-        """The direct offspring of some events. An end left to a partner rule is -1; see `fill`."""
-        triggers, broods = parents.as_triggers(self.events.directed), []
-        for term, spec in enumerate(self.rate.specs if len(parents.t) else ()):
-            if relation := spec.relation:
-                pairs = zip(relation.target, relation.trigger, strict=True)
-                fixed = {target: getattr(triggers, trigger) for target, trigger in pairs}
-                only = labels if spec.labelled else triggers.sender if relation.by_sender else None
-                broods.append(self._spawn(term, triggers.t, fixed, only))
-        return self._recorded(Brood.join(broods))
-
-    def fill(self, brood: Brood, contacts: partners.Contacts) -> Brood:
-        """The brood with its open ends drawn by their partner rules."""
-        ends = {end: getattr(brood, end).copy() for end in _ENDS}
-        for end, other in (_ENDS, _ENDS[::-1]):
-            is_open = ends[end] == _OPEN
-            causes = zip(brood.term[is_open], brood.component[is_open], strict=True)
-            for term, k in sorted(set(causes)):
-                rows = np.flatnonzero(is_open & (brood.term == term) & (brood.component == k))
-                rule, node = self.rate.specs[term].partners[k], ends[other][rows]
-                ends[end][rows] = partners.pick(
-                    rule, contacts, self.risk, end, node, brood.t[rows], self.rng
-                )
-        return brood._replace(sender=ends["sender"], receiver=ends["receiver"])
-
-    def _cumulative(self, term: int, boost: float) -> _Integrals:
-        spec, factors, events = self.rate.specs[term], self.rate.factors[term], self.events
-        level, knots = heights(spec, factors) * boost, np.array([events.t_start, events.t_end])
-        if spec.clock and spec.relation:
-            knots = spec.clock.edges
-        elif spec.clock:
-            breaks = spec.clock.breaks(events.t_start, events.t_end, events.timeline)
-            knots = np.union1d(knots, np.clip(breaks, *knots))
-            level = level[:, spec.clock.cell_at((knots[1:] + knots[:-1]) / 2, events.timeline)]
-        if factors.pair is not None:
-            level = level * factors.pair.max(axis=(0, 1))[:, None]
-        none = np.zeros((1, spec.components))
-        integrals = np.cumsum(level * np.diff(knots), axis=1).T
-        return _Integrals(knots, np.vstack([none, integrals]), np.vstack([level.T, none]))
-
-    def _spawn(
-        self, term: int, t: np.ndarray, fixed: dict[End, np.ndarray], only: np.ndarray | None
-    ) -> Brood:
-        """Proposals of one term from triggers at times t, through component `only` if given."""
-        spec, factors, rng = self.rate.specs[term], self.rate.factors[term], self.rng
-        curve = self._curves[term]
-        low, high = curve.at(self._window - t)
-        drawn = [] if spec.partners else [end for end in _ENDS if end not in fixed]
-        tables = {end: getattr(factors, end) for end in fixed}
-        mass = product(
-            np.maximum(high - low, 0),
-            *(take(table, fixed[end]) for end, table in tables.items() if table is not None),
-            *(self._running_weights(term, end)[:, -1] for end in drawn),
-            None if only is None else only[:, None] == np.arange(spec.components),
+    def _branch(
+        self,
+        parents: Edges,
+        labels: np.ndarray | None,
+        contacts: ContactLists | None,
+        with_background: bool,
+        boost: float,
+    ) -> SimulatedEvents:
+        """With no contacts given, all generations. A run that outgrows its room is replayed."""
+        events, given, cap = self._risk.events, 1 + len(parents.t), self._max_events - self._count
+        state, room = (
+            self._rng.bit_generator.state,
+            min(2 * (given + len(events)) + _SPARE_ROWS, cap),
         )
-        running = mass.cumsum()
-        if not running[-1] < 20 * self._max_events + 1e4:
-            raise self._explosion()
-        if not (size := rng.poisson(running[-1])):
-            return _NO_EVENTS
-        places = np.sort(rng.random(size)) * running[-1]
-        trigger, component = np.divmod(np.searchsorted(running, places, "right"), spec.components)
-        low, high = low[trigger, component], high[trigger, component]
-        level = low + (high - low) * rng.random(size)
-        lag = np.empty(size)
-        ends = {end: fixed[end][trigger] if end in fixed else np.full(size, _OPEN) for end in _ENDS}
-        for k in np.bincount(component).nonzero()[0]:
-            rows = (component == k).nonzero()[0]
-            lag[rows] = np.interp(level[rows], curve.integrals[:, k], curve.knots)
-            for end in drawn:
-                weights = self._running_weights(term, end)[k]
-                ends[end][rows] = np.searchsorted(
-                    weights, rng.random(len(rows)) * weights[-1], "right"
+        while True:
+            rows, heap = _records(parents, 1, room), np.empty(room, EVENT)
+            rows["label"][1:given] = 0 if labels is None else labels
+            lists = contacts or contact_lists(parents, events.num_nodes, room)
+            options = with_background, contacts is None, float(boost), self._max_events
+            stop = branching.branch(
+                self._tables, self._presence, lists, rows, given, *options, heap, self._rng
+            )
+            if stop >= 0:
+                break
+            if stop == branching.EXPLODED or room == cap:
+                raise ExplosionError(
+                    f"The simulation passed its cap of {self._max_events:,} events. Usually some "
+                    "events cause more than one offspring each, and the process explodes. Shorten "
+                    "the window, lower the excitation, or raise max_events."
                 )
-        label = component if spec.labelled and not spec.relation else self._labels(size)
-        parent_t = t[trigger] if spec.relation else np.full(size, np.nan)
-        times, terms = t[trigger] + lag, np.full(size, term)
-        brood = Brood(ends["sender"], ends["receiver"], times, terms, component, parent_t, label)
-        if factors.pair is None:
-            return brood
-        group = np.array(spec.groups)
-        effect = factors.pair[group[brood.sender], group[brood.receiver], component]
-        return brood.at(rng.random(size) * factors.pair.max(axis=(0, 1))[component] < effect)
+            self._rng.bit_generator.state, room = state, min(_GROWTH * room, cap)
+        self._count += stop - given
+        columns = {name: rows[name][given:stop].copy() for name in SimulatedEvents._fields[:-1]}
+        rows["t"][0] = np.nan
+        parent_t = rows["t"][columns["parent"]]
+        columns["parent"] -= 1
+        return SimulatedEvents(**columns, parent_t=parent_t)
 
-    def _running_weights(self, term: int, end: End) -> np.ndarray:
-        if (term, end) not in self._running:
-            able = self.risk.able[end][:, None] * np.ones(self.rate.specs[term].components)
-            weights = product(able, getattr(self.rate.factors[term], end))
-            self._running[term, end] = np.cumsum(np.ascontiguousarray(weights.T), axis=1)
-        return self._running[term, end]
 
-    def _recorded(self, brood: Brood) -> Brood:
-        """Thin proposals by the rhythm and by who is at risk."""
-        if not len(brood.t):
-            return brood
-        keep = np.searchsorted(self.risk.periods.ravel(), brood.t) % 2 == 1
-        keep &= brood.sender != brood.receiver
-        for end in _ENDS:
-            node = getattr(brood, end)
-            keep &= (node == _OPEN) | self.risk.present(end, node, brood.t)
-        if self.rate.rhythm is not None:
-            rhythm = self.rate.rhythm_at(brood.t, self.events.timeline)
-            keep &= self.rng.random(len(keep)) * self._peak < rhythm
-        self._count += int(keep.sum())
-        if self._count > self._max_events:
-            raise self._explosion()
-        return brood.at(keep)
+def contact_lists(observed: Edges, num_nodes: int, room: int = 0) -> ContactLists:
+    """Empty lists, for some events in time order and `room` simulated ones."""
+    stop, size = np.zeros((2, num_nodes + 1), np.int64)
+    pool = np.empty(_POOL_PER_EVENT * (len(observed.t) + room), np.int32)
+    return ContactLists(_records(observed, 0, 0), stop, size, pool, np.zeros(2, np.int64))
 
-    def _labels(self, size: int) -> np.ndarray:
-        if self.rate.label_probs is None:
-            return np.zeros(size, np.int64)
-        return np.searchsorted(np.cumsum(self.rate.label_probs)[:-1], self.rng.random(size))
 
-    def _explosion(self) -> ExplosionError:
-        return ExplosionError(
-            f"The simulation passed its cap of {self._max_events:,} events. Usually some events "
-            "cause more than one offspring each, and the process explodes. Shorten the window, "
-            "lower the excitation, or raise max_events."
-        )
+def draw_labels(probs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One categorical draw for each row of probabilities, by inversion."""
+    return (np.cumsum(probs[:, :-1], axis=1) < rng.random((len(probs), 1))).sum(axis=1)
 
 
 def with_window(events: EdgeEvents, edges: Edges) -> EdgeEvents:
@@ -253,3 +158,118 @@ def with_window(events: EdgeEvents, edges: Edges) -> EdgeEvents:
     sender, receiver, t = map(np.concatenate, columns)
     source, target, t = sort_edges(sender, receiver, t, events.directed)
     return events.replace(source=source, target=target, t=t)
+
+
+def _records(edges: Edges, before: int, after: int) -> np.ndarray:
+    """Some events as records, between rows of zeros."""
+    rows = np.zeros(before + len(edges.t) + after, EVENT)
+    for name, column in zip(Edges._fields, edges, strict=True):
+        rows[name][before : len(rows) - after] = column
+    return rows
+
+
+class _Flat(list[np.ndarray]):
+    """Arrays that are to lie end to end."""
+
+    size = 0
+
+    def add(self, part: Array) -> int:
+        """Append a part, and return where it will begin."""
+        self.append(np.ravel(part))
+        self.size += len(self[-1])
+        return self.size - len(self[-1])
+
+    def joined(self, dtype: type) -> np.ndarray:
+        return np.concatenate(self, dtype=dtype, casting="unsafe")
+
+
+def _tables(rate: Rate, risk: RiskSet) -> Tables:
+    events, terms, ends = risk.events, [], []
+    knots, integrals, weights, groups, pair, rules = (_Flat() for _ in range(6))
+    rhythm, *steps = _rhythm(rate, events)
+    # An undirected pair is proposed both ways round.
+    peak, starts = rhythm.max() / (1 if events.directed else 2), dict[Clock | None, int]()
+    for spec, factors in zip(rate.specs, rate.factors, strict=True):
+        is_background, size = spec.relation is None, spec.components
+        cuts, level = _step_function(spec, factors, events)
+        if spec.clock not in starts:
+            starts[spec.clock] = knots.add(cuts)
+        highest = 1.0 if factors.pair is None else factors.pair.max(axis=(0, 1))
+        term = {
+            "components": size,
+            "cells": len(cuts) - 1,
+            "num_groups": spec.num_groups if spec.groups else 0,
+            "is_background": is_background,
+            "gives_label": spec.labelled and is_background,
+            "by_label": spec.labelled and not is_background,
+            "by_sender": bool(spec.relation and spec.relation.by_sender),
+            "knots": starts[spec.clock],
+            "integrals": integrals.add(_running((level * np.diff(cuts)).T * (highest * peak))),
+            "groups": groups.add(spec.groups),
+            "pair": pair.add(() if factors.pair is None else factors.pair / (highest + _TINY)),
+            "rules": rules.add([(RULE_KINDS.index(own.kind), own.size) for own in spec.partners]),
+        }
+        terms.append(tuple(term[name] for name in _TERM_FIELDS))
+        for end in _ENDS:
+            source, table = _source(spec, end), getattr(factors, end)
+            if source == branching.BY_WEIGHT:
+                table = _running(product(risk.able[end][:, None], np.ones(size), table))
+            step = 0 if table is None else size
+            ends.append((source, weights.add(table if step else np.ones(size)), step))
+    return Tables(
+        np.array(terms, _TERM),
+        np.array(ends, _END).reshape(-1, 2),
+        *(flat.joined(np.float64) for flat in (knots, integrals, weights)),
+        *(groups.joined(np.int64), pair.joined(np.float64), rules.joined(np.int64)),
+        _running(np.ones(1) if rate.label_probs is None else rate.label_probs),
+        rhythm / (rhythm.max() + _TINY),
+        *steps,
+    )
+
+
+def _source(spec: TermSpec, end: End) -> int:
+    if spec.relation and end in spec.relation.target:
+        is_sender = spec.relation.trigger[spec.relation.target.index(end)] == "sender"
+        return branching.FROM_SENDER if is_sender else branching.FROM_RECEIVER
+    return branching.BY_RULE if spec.partners else branching.BY_WEIGHT
+
+
+def _step_function(
+    spec: TermSpec, factors: Factors, events: EdgeEvents
+) -> tuple[np.ndarray, np.ndarray]:
+    """A kernel's knots in lag, or a background's over the window; and the heights between them."""
+    level, knots = heights(spec, factors), np.array([events.t_start, events.t_end])
+    if spec.clock and spec.relation:
+        knots = spec.clock.edges
+    elif spec.clock:
+        breaks = spec.clock.breaks(events.t_start, events.t_end, events.timeline)
+        knots = np.insert(knots, 1, breaks[(breaks > knots[0]) & (breaks < knots[1])])
+        level = level[:, spec.clock.cell_at((knots[1:] + knots[:-1]) / 2, events.timeline)]
+    return knots, level
+
+
+def _rhythm(rate: Rate, events: EdgeEvents) -> tuple[np.ndarray, float, float]:
+    """The rhythm at even steps, their start and their width. With no summer time, one period."""
+    if (clock := rate.rhythm_clock) is None:
+        return np.ones(1), 0.0, np.inf
+    timeline, step = events.timeline, clock.step(events.timeline)
+    times = clock.breaks(events.t_start, events.t_start, timeline)[0] + step * np.arange(
+        int((events.t_end - events.t_start) / step) + 2 if timeline.timezone else clock.size
+    )
+    return np.array(rate.rhythm_at(times + step / 2, timeline), float), float(times[0]), step
+
+
+def _running(values: np.ndarray) -> np.ndarray:
+    """Cumulative sums down the first axis, after a row of zeros."""
+    sums = np.zeros((len(values) + 1, *values.shape[1:]))
+    np.cumsum(values, axis=0, out=sums[1:])
+    return sums
+
+
+def _presence(risk: RiskSet) -> Presence:
+    events, stays = risk.events, risk.stays
+    turns = np.concatenate([np.column_stack(stays[1:]), risk.periods]).ravel()
+    bounds = 2 * np.searchsorted(stays.owner, np.arange(events.num_nodes + 1))
+    able = np.array([np.append(risk.able[end], True) for end in _ENDS])
+    window = float(events.t_start), float(events.t_end)
+    return Presence(turns, np.append(bounds, len(turns)), able, *window, events.directed)

@@ -14,9 +14,15 @@ import numpy as np
 from contim_ppl.building.partners import ContactIndex
 from contim_ppl.building.rate import Rate
 from contim_ppl.building.relations import Edges
-from contim_ppl.distributions.simulation import MAX_EVENTS, Brood, ExplosionError, Simulator
+from contim_ppl.distributions.simulation import (
+    MAX_EVENTS,
+    ExplosionError,
+    SimulatedEvents,
+    Simulator,
+    contact_lists,
+)
 from contim_ppl.forecasting.brake import Brake, node_limits
-from contim_ppl.forecasting.outlook import Outlook, scaled
+from contim_ppl.forecasting.outlook import Outlook
 from contim_ppl.support.machine import check_memory
 
 TIME_STEPS = 96
@@ -40,7 +46,7 @@ class Cascades(NamedTuple):
         draw: Which future the event is in.
     """
 
-    brood: Brood
+    events: SimulatedEvents
     parent: np.ndarray
     root: np.ndarray
     draw: np.ndarray
@@ -49,17 +55,17 @@ class Cascades(NamedTuple):
         """Some whole cascades."""
         row = np.append(np.cumsum(is_kept) - 1, -1)
         parent, root = row[self.parent[is_kept]], row[self.root[is_kept]]
-        return Cascades(self.brood.at(is_kept), parent, root, self.draw[is_kept])
+        return Cascades(self.events.at(is_kept), parent, root, self.draw[is_kept])
 
     @classmethod
     def join(cls, parts: list["Cascades"]) -> "Cascades":
         """Separate sets of cascades as one."""
         sizes = [len(part.draw) for part in parts]
         offset = np.repeat(np.cumsum(sizes) - sizes, sizes)
-        broods, *columns = zip(*parts, strict=True)
+        events, *columns = zip(*parts, strict=True)
         parent, root, draw = map(np.concatenate, columns)
         parent = np.where(parent < 0, -1, parent + offset)
-        return cls(Brood.join(list(broods)), parent, root + offset, draw)
+        return cls(SimulatedEvents.join(events), parent, root + offset, draw)
 
 
 class Futures:
@@ -95,6 +101,7 @@ class Futures:
     ) -> None:
         self._outlook, self._risk, self._rng = outlook, outlook.risk, rng
         self._history = Edges.of(self._risk.events)
+        self._contacts = contact_lists(self._history, self._risk.events.num_nodes)
         self.times = np.linspace(t_start, self._risk.events.t_end, TIME_STEPS + 1)
         usual = self._usual_count()
         size = num_samples or int(np.clip(_EVENTS_IN_ALL / usual, _FEWEST_DRAWS, _MOST_DRAWS))
@@ -131,15 +138,9 @@ class Futures:
             self.sample = self.sample.at(is_kept[self.sample.draw])
         self.sample_size = int(is_kept.sum())
 
-    @cached_property
-    def contacts(self) -> ContactIndex:
-        """Each node's contacts as of the start."""
-        return ContactIndex(self._history, self._risk.events.num_nodes)
-
     def contacts_among(self, num_nodes: int) -> ContactIndex:
-        """The same in a network that may have further nodes."""
-        is_same = num_nodes == self._risk.events.num_nodes
-        return self.contacts if is_same else ContactIndex(self._history, num_nodes)
+        """Each node's contacts as of the start, in a network that may have further nodes."""
+        return ContactIndex(self._history, num_nodes)
 
     def _usual_count(self) -> float:
         """What the window would hold at the pace of training, or of the latest or next events."""
@@ -170,67 +171,74 @@ class Futures:
             stop, size = stop - size, size * 4
         return strata
 
-    def _offspring(self, simulator: Simulator, rows: np.ndarray) -> Brood:
+    def _offspring(
+        self,
+        simulator: Simulator,
+        rows: np.ndarray,
+        boost: float = 1.0,
+        with_background: bool = False,
+    ) -> SimulatedEvents:
         labels = self._outlook.history_labels(rows, self._rng)
-        return simulator.offspring(self._history.at(rows), labels)
+        return simulator.offspring(
+            self._history.at(rows), labels, self._contacts, with_background, boost
+        )
 
-    def _roots(self, rate: Rate, levels: np.ndarray) -> tuple[Brood, np.ndarray]:
-        """The roots of as many futures as there are levels, and the future of each."""
+    def _roots(self, rate: Rate, levels: np.ndarray) -> tuple[SimulatedEvents, np.ndarray]:
+        """The roots of as many futures as there are levels, and the future of each.
+
+        By superposition, they are one Poisson process at that many times the rate.
+        """
         rng, size = self._rng, len(levels)
-        rate = self._outlook.at_level(scaled(rate, range(len(rate.specs)), size), levels.mean())
-        rate = rate.keeping_ticks()
-        broods = [Simulator(rate, self._risk, rng).immigrants()]
-        for age, (rows, roots) in enumerate(self._strata):
-            # Old events cause little each, so every n-th stands for n of them.
-            stride = max(len(rows) // max(_TRIGGERS_PER_ROOT * roots, _LATEST), 1)
+        simulator = Simulator(
+            self._outlook.at_level(rate, levels.mean()).keeping_ticks(), self._risk, rng
+        )
+        parts = [self._offspring(simulator, np.arange(0), size, with_background=True)]
+        for age, (rows, count) in enumerate(self._strata):
+            # Systematic sampling: old events cause little each, so every n-th stands for n of them.
+            stride = max(len(rows) // max(_TRIGGERS_PER_ROOT * count, _LATEST), 1)
             # The latest come in copies, or all these futures would share one draw of their labels.
             copies = min(size, _MOST_COPIES) if age == 0 and rate.label_probs is not None else 1
-            weighted = scaled(rate, range(len(rate.specs)), stride / copies)
             rows = np.repeat(rows[rng.integers(stride) :: stride], copies)
-            broods.append(self._offspring(Simulator(weighted, self._risk, rng), rows))
-        brood = Brood.join(broods)
-        draw, is_slow = rng.integers(size, size=len(brood.t)), self._outlook.is_slow(brood)
+            parts.append(self._offspring(simulator, rows, size * stride / copies))
+        roots = SimulatedEvents.join(parts)
+        draw, is_slow = rng.integers(size, size=len(roots.t)), self._outlook.is_slow(roots)
         draw[is_slow] = rng.choice(size, is_slow.sum(), p=levels / levels.sum())
-        return brood, draw
+        return roots, draw
 
     def _simulate(self, rate: Rate, levels: np.ndarray) -> tuple[Cascades, np.ndarray]:
         """The futures of one rate, and which events are in cascades that were cut short."""
-        size = len(levels)
+        size, (events, draw) = len(levels), self._roots(rate, levels)
         cap = 4 * size * self.max_events
         simulator = Simulator(rate.keeping_ticks(), self._risk, self._rng, cap)
-        has_rules = any(spec.partners for spec in rate.specs)
-        brood, draw = self._roots(rate, levels)
         parent, root = np.full(len(draw), -1), np.arange(len(draw))
-        waves, first_row = [], 0
+        generations, first_row = [], 0
         counts, is_cut = np.zeros(size, np.int64), np.zeros(len(root), bool)
         brake = None if self._limits is None else Brake(self._limits, len(root), size)
         while True:
-            brood = simulator.fill(brood, self.contacts) if has_rules else brood
-            waves.append((brood, parent, root, draw))
+            generations.append((events, parent, root, draw))
             counts += np.bincount(draw, minlength=size)
             is_over = counts[draw] > self.max_events
             if brake:
-                is_over |= brake.stops(brood.edges, root, draw)
+                is_over |= brake.stops(events.edges, root, draw)
             is_cut[root[is_over]] = True
-            live = np.flatnonzero(~is_over)
-            if not len(live):
+            if not len(live := np.flatnonzero(~is_over)):
                 break
-            live = live[np.argsort(brood.t[live], kind="stable")]
             try:
-                children = simulator.offspring(brood.edges.at(live), brood.label[live])
+                children = simulator.offspring(
+                    events.edges.at(live), events.label[live], self._contacts
+                )
             except ExplosionError:
                 is_cut[root[live]] = True
                 break
-            # Simulated times differ, so a parent's time names it.
-            source = live[np.searchsorted(brood.t[live], children.parent_t)]
+            source = live[children.parent]
             parent, root, draw = first_row + source, root[source], draw[source]
-            brood, first_row = children, first_row + len(brood.t)
-        broods, *columns = zip(*waves, strict=True)
-        cascades = Cascades(Brood.join(list(broods)), *map(np.concatenate, columns))
+            events, first_row = children, first_row + len(events.t)
+        parts, *columns = zip(*generations, strict=True)
+        cascades = Cascades(SimulatedEvents.join(parts), *map(np.concatenate, columns))
         return cascades, is_cut[cascades.root]
 
     def _counted(self, cascades: Cascades, size: int) -> np.ndarray:
         """Each future's count from the first of `times` up to each."""
-        step = np.searchsorted(self.times[:-1], cascades.brood.t)
+        step = np.searchsorted(self.times[:-1], cascades.events.t)
         place = (cascades.draw * len(self.times) + step)[step > 0]
         return np.bincount(place, minlength=size * len(self.times)).reshape(size, -1).cumsum(axis=1)

@@ -11,7 +11,7 @@ from contim_ppl.building.relations import Edges
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.building.terms import Factors
 from contim_ppl.data.edges import EdgeEvents
-from contim_ppl.distributions.simulation import Brood
+from contim_ppl.distributions.simulation import SimulatedEvents, draw_labels
 from contim_ppl.forecasting.level import Blocks, Level
 from contim_ppl.forecasting.window import ForecastWindow
 from contim_ppl.likelihood.compensator import Compensator
@@ -69,7 +69,7 @@ class Outlook:
         if not self._drifting:
             return rate
         ratio = self._drifting_total(self.mean) / max(self._drifting_total(rate), _TINY)
-        return scaled(rate, self._drifting, ratio)
+        return _scaled(rate, self._drifting, ratio)
 
     def levels(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Draws of what the slow causes are multiplied by."""
@@ -81,19 +81,19 @@ class Outlook:
 
     def at_level(self, rate: Rate, level: float) -> Rate:
         """The rate with its slow causes multiplied by a level."""
-        factors = list(scaled(rate, self._drifting, level).factors)
+        factors = list(_scaled(rate, self._drifting, level).factors)
         for term, is_slow in self._slow_cells.items():
             curve = factors[term].curve * np.where(is_slow, level, 1)
             factors[term] = factors[term]._replace(curve=curve)
         return dataclasses.replace(rate, factors=tuple(factors))
 
-    def is_slow(self, brood: Brood) -> np.ndarray:
+    def is_slow(self, events: SimulatedEvents) -> np.ndarray:
         """Which simulated events have a slow cause."""
-        is_slow, lag = np.isin(brood.term, self._drifting), brood.t - brood.parent_t
+        is_slow, lag = np.isin(events.term, self._drifting), events.t - events.parent_t
         for term, cells in self._slow_cells.items():
             clock = self.mean.specs[term].clock
             assert clock is not None
-            is_slow |= (brood.term == term) & (lag > clock.edges[np.sum(~cells)])
+            is_slow |= (events.term == term) & (lag > clock.edges[np.sum(~cells)])
         return is_slow
 
     @property
@@ -112,12 +112,9 @@ class Outlook:
             return np.empty((0, len(self.mean.label_probs)))
         return self._prediction.labels[self.risk.history]
 
-    def history_labels(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A draw of the labels of some of the history's events."""
-        if self.label_probs is None:
-            return np.zeros(len(rows), np.int64)
-        below = np.cumsum(self.label_probs[rows], axis=1)[:, :-1]
-        return (below < rng.random((len(rows), 1))).sum(axis=1)
+    def history_labels(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
+        """A draw of the labels of some of the history's events, for a clustered model."""
+        return None if self.label_probs is None else draw_labels(self.label_probs[rows], rng)
 
     def _in_step(self, rate: Rate) -> Rate:
         """The rate with its rhythm moved as the history was, on a coarse clock."""
@@ -177,7 +174,7 @@ def _rest(whole: Factors, part: Factors) -> Factors:
     return whole._replace(curve=whole.curve - part.curve)
 
 
-def scaled(rate: Rate, terms: Iterable[int], by: float) -> Rate:
+def _scaled(rate: Rate, terms: Iterable[int], by: float) -> Rate:
     """The rate with some terms multiplied by a number."""
     factors = list(rate.factors)
     for term in terms:

@@ -40,7 +40,7 @@ def pair_forecast(outlook: Outlook, futures: Futures, risk: RiskSet) -> PairFore
     arrivals, echo, surplus = _integrate(outlook, futures, risk, reached)
     relations = (spec.relation for spec in outlook.mean.specs)
     is_echo = np.array([bool(relation and not relation.free) for relation in relations])
-    counts = reached.counts(~is_echo[sample.brood.term] | (sample.parent < 0))
+    counts = reached.counts(~is_echo[sample.events.term] | (sample.parent < 0))
     if not risk.events.directed:
         arrivals = PairTable.total([arrivals, arrivals.flipped()])
         echo, surplus = (x + x[reached.reverse] for x in (echo, surplus))
@@ -58,9 +58,9 @@ def _integrate(
     """All that arrives at each pair but its echo; and the reached pairs' echo and surplus."""
     rate = with_new_nodes(outlook.at_level(outlook.mean, futures.level), risk).keeping_ticks()
     events, sample, size = risk.events, futures.sample, risk.events.num_nodes
-    simulated = sample.brood.edges.as_triggers(events.directed)
+    simulated = sample.events.edges.as_triggers(events.directed)
     labels = (
-        None if outlook.label_probs is None else np.eye(len(rate.label_probs))[sample.brood.label]
+        None if outlook.label_probs is None else np.eye(len(rate.label_probs))[sample.events.label]
     )
     contacts = futures.contacts_among(size) if any(s.partners for s in rate.specs) else None
     tables: list[PairTable] = []
@@ -118,7 +118,7 @@ class _Reached:
 
     def __init__(self, sample: Cascades, risk: RiskSet) -> None:
         self._size, self._directed = risk.events.num_nodes, risk.events.directed
-        self._triggers = triggers = sample.brood.edges.as_triggers(self._directed)
+        self._triggers = triggers = sample.events.edges.as_triggers(self._directed)
         self._event = np.arange(len(triggers.t)) // (1 if self._directed else 2)
         self._root = sample.root[self._event]
         both = [

@@ -13,9 +13,14 @@ from contim_ppl.building.relations import Edges, End, Triggers
 from contim_ppl.building.tick_order import stamped
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.timeline import Timeline
-from contim_ppl.distributions.simulation import ExplosionError, Simulator, with_window
-from contim_ppl.inspection.one_step import OneStep
-from contim_ppl.inspection.rows import Scored, draw_labels, own_rng, spread_draws
+from contim_ppl.distributions.simulation import (
+    ExplosionError,
+    Simulator,
+    contact_lists,
+    draw_labels,
+    with_window,
+)
+from contim_ppl.inspection.rows import Scored, own_rng, spread_draws
 from contim_ppl.likelihood.prediction import with_new_nodes
 from contim_ppl.results.posterior import Posterior
 from contim_ppl.support.arguments import check_simulations
@@ -87,11 +92,11 @@ def predictive_check(
     """See `Fit.predictive_check`."""
     check_simulations(num_draws=num_draws)
     rng, draws, measure = own_rng(seed), spread_draws(fit, num_draws), _Measure(scored)
-    observed, given_past = _Past(scored.events), OneStep(scored, rng)
+    observed = _Past(scored.events)
     results: list[tuple[dict[str, float], dict[str, np.ndarray]]] = []
     for index in tqdm(range(num_draws), "simulating", unit=" networks", disable=not progress_bar):
         rate = with_new_nodes(draws[index % len(draws)], scored.risk).keeping_ticks()
-        edges = given_past.draw(rate) if one_step else _free_run(scored, rate, rng)
+        edges = (draw_one_step if one_step else _free_run)(scored, rate, rng)
         if edges is None:
             # The simulations that happen not to explode are no sample of what the fit predicts.
             warnings.warn(
@@ -114,6 +119,18 @@ def predictive_check(
     simulated = pd.DataFrame([own for own, _ in results])
     return PredictiveCheck(
         pd.Series(statistics), simulated, histograms, one_step, 0, scored.events.timeline
+    )
+
+
+def draw_one_step(scored: Scored, rate: Rate, rng: np.random.Generator) -> Edges:
+    """A draw from the rate given the observed past: a Poisson process, which cannot explode."""
+    observed, probs = Edges.of(scored.events), scored.prediction.labels
+    labels = None if probs is None else draw_labels(probs, rng)
+    contacts = contact_lists(observed, scored.events.num_nodes)
+    return (
+        Simulator(rate, scored.risk, rng)
+        .offspring(observed, labels, contacts, with_background=True)
+        .edges
     )
 
 

@@ -11,7 +11,7 @@ from scipy.special import kolmogi, kolmogorov
 
 from contim_ppl.building.relations import Edges, End
 from contim_ppl.data.labels import label_index
-from contim_ppl.inspection.one_step import OneStep
+from contim_ppl.inspection.predictive import draw_one_step
 from contim_ppl.inspection.rows import Scored, own_rng
 
 _MARKERS_PER_EVENT = 8
@@ -134,7 +134,7 @@ def _by_group(scored: Scored, points: Edges, by: str, rng: np.random.Generator) 
     keys = np.unique(own.real) if by == "pair" else np.arange(len(index))
     marks = np.sort(np.append(own, keys + complex(0, np.inf)))  # infinity closes each last gap
     count = np.zeros(len(marks), np.int64)
-    for markers in _markers(scored, ends, rng):
+    for markers in _markers(scored, rng):
         place = np.searchsorted(marks, np.sort(keyed(markers)))
         count += np.bincount(place, minlength=len(marks) + 1)[:-1]
     owner, is_last = np.searchsorted(keys, marks.real), np.isinf(marks.imag)
@@ -159,13 +159,13 @@ def _by_group(scored: Scored, points: Edges, by: str, rng: np.random.Generator) 
     return Residuals(values, owner[kept], pd.DataFrame(counts, index), len(own) // len(points.t))
 
 
-def _markers(scored: Scored, ends: list[End], rng: np.random.Generator) -> Iterator[Edges]:
+def _markers(scored: Scored, rng: np.random.Generator) -> Iterator[Edges]:
     """The markers, in batches that are each about as many as the events, or fewer."""
     batches = scored.members * -(-_MARKERS_PER_EVENT // len(scored.members))
-    boost, one_step = _MARKERS_PER_EVENT / len(batches), OneStep(scored, rng)
+    boost = _MARKERS_PER_EVENT / len(batches)
     for member in batches:
         factors = tuple(own._replace(scale=own.scale * boost) for own in member.factors)
-        yield one_step.draw(dataclasses.replace(member, factors=factors), ends)
+        yield draw_one_step(scored, dataclasses.replace(member, factors=factors), rng)
 
 
 def _distances(ordered: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -115,8 +115,3 @@ def component_names(fit: Posterior, spec: TermSpec) -> list[Any]:
 def own_rng(seed: int) -> np.random.Generator:
     """A source of randomness that shares nothing with a simulation from the same seed."""
     return np.random.default_rng([seed, *b"inspection"])
-
-
-def draw_labels(probs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One label for each row of probabilities."""
-    return (np.cumsum(probs[:, :-1], axis=1) < rng.random((len(probs), 1))).sum(axis=1)

@@ -168,10 +168,10 @@ def test_simulated_counts_match_their_compensators(kind):
     risk, observed, expected = RiskSet(template), 0, 0
     stops = np.cumsum([0, *(spec.components for spec in rate.specs)])
     for _ in range(25):
-        brood = Simulator(rate, risk, rng).run()
-        assert risk.allows(brood.edges).all()
-        observed += np.bincount(stops[brood.term] + brood.component, minlength=stops[-1])
-        simulated = RiskSet(with_window(template, brood.edges))
+        drawn = Simulator(rate, risk, rng).run()
+        assert risk.allows(drawn.edges).all()
+        observed += np.bincount(stops[drawn.term] + drawn.component, minlength=stops[-1])
+        simulated = RiskSet(with_window(template, drawn.edges))
         terms = Exposures(rate.specs, simulated, rate.rhythm_clock).under(rate.rhythm)
         expected += np.concatenate(
             [t.expected(f) for t, f in zip(terms, rate.factors, strict=True)]

@@ -44,7 +44,7 @@ def test_integrals_agree_with_the_forecasts_own_frequencies(kind):
     forecast = fit.forecast(events, 40, 44, num_samples=8000)
     sample = forecast._futures.sample
     counts = np.zeros((8000, 6, 6))
-    np.add.at(counts, (sample.draw, sample.brood.sender, sample.brood.receiver), 1)
+    np.add.at(counts, (sample.draw, sample.events.sender, sample.events.receiver), 1)
     counts = counts[: forecast._futures.sample_size]
     assert_matches(forecast, events, counts if events.directed else counts + counts.swapaxes(1, 2))
     expected = tables(forecast, events)[1]

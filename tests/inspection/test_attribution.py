@@ -147,9 +147,9 @@ def test_an_impossible_event_is_refused_by_attribution_and_infinitely_surprising
 
 def test_parent_probabilities_are_calibrated_under_the_truth():
     process = process_of("relational", level=40, nodes=12)
-    brood = Simulator(process.rate, RiskSet(process.events), np.random.default_rng(0)).run()
-    events = with_window(process.events, brood.edges)
+    drawn = Simulator(process.rate, RiskSet(process.events), np.random.default_rng(0)).run()
+    events = with_window(process.events, drawn.edges)
     table = fit_of(process, events, horizon=4).attribution()
-    is_right = events.t[table.parent.fillna(0)] == brood.parent_t
-    for hits, chance in [(is_right, table.parent_probability), (brood.term == 0, table.background)]:
+    is_right = events.t[table.parent.fillna(0)] == drawn.parent_t
+    for hits, chance in [(is_right, table.parent_probability), (drawn.term == 0, table.background)]:
         assert abs(hits.sum() - chance.sum()) < 4 * np.sqrt((chance * (1 - chance)).sum())
