@@ -4,10 +4,9 @@ A rule gives shares that sum to one over the partners at risk, from earlier even
 moves a node's rate between pairs and leaves the integral of the rate as it was.
 """
 
-import bisect
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Literal
 
 import numpy as np
 
@@ -21,13 +20,6 @@ _NOBODY = -1
 _MOST_CANDIDATES = 4096
 _KINDS = "recent", "shared", "active", "anyone"
 _SHARED, _ACTIVE = 1, 2
-
-
-class Contacts(Protocol):
-    """Each node's partners in time order. The list of node N holds everybody's."""
-
-    def last(self, node: np.ndarray, t: np.ndarray, size: int) -> np.ndarray:
-        """The `size` latest partners strictly before t, shape (points, size), padded with -1."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +45,7 @@ class Partners:
         return self.size**2 if self.kind == "shared" else self.size
 
     def candidates(
-        self, contacts: Contacts, risk: RiskSet, end: End, node: np.ndarray, t: np.ndarray
+        self, contacts: "ContactIndex", risk: RiskSet, end: End, node: np.ndarray, t: np.ndarray
     ) -> np.ndarray:
         """Equally likely picks of `node` for `end`, shape (points, width), with -1 for none.
 
@@ -108,7 +100,7 @@ def _listings(edges: Edges, num_nodes: int) -> tuple[np.ndarray, np.ndarray, np.
 
 
 class ContactIndex:
-    """`Contacts` of fixed events, for many points at once.
+    """Each node's partners in time order. The list of node N holds everybody's.
 
     Attributes:
         lists: (starts, times, partners). Node n's rows are `starts[n]` to `starts[n + 1]`.
@@ -121,6 +113,7 @@ class ContactIndex:
         self.lists = starts, t[order], partner[order]
 
     def last(self, node: np.ndarray, t: np.ndarray, size: int) -> np.ndarray:
+        """The `size` latest partners strictly before t, shape (points, size), padded with -1."""
         listed = np.full((len(node), size), _NOBODY, np.int32)
         _list_last(self.lists, node.astype(np.int64), np.array(t, float), listed)
         return listed
@@ -135,41 +128,6 @@ def _list_last(lists: tuple, node: np.ndarray, t: np.ndarray, listed: np.ndarray
             stop = bisect_left(times, first, starts[node[point] + 1], t[point])
             for back in range(1, min(stop - first, listed.shape[1]) + 1):
                 listed[point, -back] = partners[stop - back]
-
-
-class ContactLog:
-    """`Contacts` that a simulation adds to as it goes."""
-
-    def __init__(self, edges: Edges, num_nodes: int) -> None:
-        self._num_nodes, self._lists = num_nodes, dict[int, tuple[list[float], list[int]]]()
-        owner, partner, t = _listings(edges, num_nodes)
-        order = stable_order(owner)
-        self._past = t[order], partner[order]
-        self._bounds = np.searchsorted(owner[order], np.arange(_NOBODY, num_nodes + 2))
-
-    def _list(self, owner: int) -> tuple[list[float], list[int]]:
-        """A node's times and partners. A long past is only turned into lists where it is read."""
-        if owner not in self._lists:
-            rows = slice(*self._bounds[owner - _NOBODY :][:2])
-            self._lists[owner] = self._past[0][rows].tolist(), self._past[1][rows].tolist()
-        return self._lists[owner]
-
-    def add(self, edges: Edges) -> None:
-        """Record more events, at any times."""
-        columns = (column.tolist() for column in _listings(edges, self._num_nodes))
-        for owner, partner, t in zip(*columns, strict=True):
-            times, partners = self._list(owner)
-            place = bisect.bisect_right(times, t)
-            times.insert(place, t)
-            partners.insert(place, partner)
-
-    def last(self, node: np.ndarray, t: np.ndarray, size: int) -> np.ndarray:
-        listed = np.full((len(node), size), _NOBODY, np.int32)
-        for row, owner, time in zip(listed, node.tolist(), t.tolist(), strict=True):
-            times, partners = self._list(owner)
-            stop = bisect.bisect_left(times, time)
-            row[size - min(stop, size) :] = partners[max(stop - size, 0) : stop]
-        return listed
 
 
 def shares(
@@ -240,31 +198,3 @@ def _is_absent(presence: tuple, node: int, t: float) -> bool:
     join, leave, absences, away, back = presence
     begun = bisect_left(away, absences[node], absences[node + 1], t)
     return t < join[node] or t > leave[node] or (begun > absences[node] and t < back[begun - 1])
-
-
-def pick(
-    rule: Partners,
-    contacts: Contacts,
-    risk: RiskSet,
-    end: End,
-    node: np.ndarray,
-    t: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Draw each node's partner for `end`. Each must have one at risk at its time."""
-    listed = rule.candidates(contacts, risk, end, node, t)
-    valid = listed != _NOBODY
-    total = _row_counts(valid)
-    has_some = total > 0
-    place = np.cumsum(total) - total + (rng.random(len(node)) * total).astype(int)
-    picked = np.full(len(node), _NOBODY, np.int32)
-    picked[has_some] = listed[valid][place[has_some]]
-    while len(rows := np.flatnonzero(picked == _NOBODY)):
-        tried = rng.integers(risk.events.num_nodes, size=len(rows))
-        fits = risk.present(end, tried, t[rows]) & (tried != node[rows])
-        picked[rows[fits]] = tried[fits]
-    return picked
-
-
-def _row_counts(mask: np.ndarray) -> np.ndarray:
-    return mask.view(np.uint8).sum(axis=1, dtype=np.uint16).astype(np.int64)

@@ -10,7 +10,6 @@ from oracle import Oracle
 from scipy.special import logsumexp
 
 import contim_ppl as cp
-from contim_ppl.building.partners import ContactIndex, ContactLog
 from contim_ppl.building.relations import Edges
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.distributions.simulation import Simulator, with_window
@@ -55,15 +54,6 @@ def test_a_pass_over_few_of_many_nodes_agrees_with_the_oracle():
     for end, nodes in [("sender", events.source), ("receiver", events.target)]:
         found = sum(getattr(own, end).sum(axis=1) for own in counts)
         np.testing.assert_allclose(found, np.bincount(nodes, minlength=14), atol=1e-12)
-
-
-def test_a_growing_log_of_contacts_lists_what_their_index_does():
-    edges = Edges.of(tiny_network(size=30, nodes=6))
-    index, log = ContactIndex(edges, 8), ContactLog(edges.at(slice(12)), 8)
-    log.add(edges.at(slice(12, None)))
-    # Node -1 is nobody, 6 and 7 have no events, and 8 is everybody.
-    node, t = (grid.ravel() for grid in np.meshgrid(np.arange(-1, 9), np.arange(0, 13, 0.5)))
-    np.testing.assert_array_equal(log.last(node, t, 5), index.last(node, t, 5))
 
 
 @pytest.mark.parametrize("highest", [3, 2**40, 2**62])
