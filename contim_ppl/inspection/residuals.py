@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import kolmogorov
+from scipy.special import kolmogi, kolmogorov
 
 from contim_ppl.building.relations import Edges, End
 from contim_ppl.data.labels import label_index
-from contim_ppl.inspection.one_step import OneStep
+from contim_ppl.inspection.predictive import draw_one_step
 from contim_ppl.inspection.rows import Scored, own_rng
 
 _MARKERS_PER_EVENT = 8
@@ -80,7 +80,9 @@ class Residuals:
         """A QQ plot against Exp(1), with the band in which the KS test passes at 5%."""
         from contim_ppl.inspection.check_plots import plot_residuals
 
-        return plot_residuals(self, ax, label)
+        margin = kolmogi(0.05) / ks_scale(len(self.values) / self.repeats)
+        verdict = f"KS {self.statistic:.3f}, p = {self.p_value:.2g}"
+        return plot_residuals(self.values, margin, f"{label}: {verdict}" if label else verdict, ax)
 
 
 def residuals(scored: Scored, by: str | None, seed: int) -> Residuals:
@@ -132,7 +134,7 @@ def _by_group(scored: Scored, points: Edges, by: str, rng: np.random.Generator) 
     keys = np.unique(own.real) if by == "pair" else np.arange(len(index))
     marks = np.sort(np.append(own, keys + complex(0, np.inf)))  # infinity closes each last gap
     count = np.zeros(len(marks), np.int64)
-    for markers in _markers(scored, ends, rng):
+    for markers in _markers(scored, rng):
         place = np.searchsorted(marks, np.sort(keyed(markers)))
         count += np.bincount(place, minlength=len(marks) + 1)[:-1]
     owner, is_last = np.searchsorted(keys, marks.real), np.isinf(marks.imag)
@@ -157,12 +159,12 @@ def _by_group(scored: Scored, points: Edges, by: str, rng: np.random.Generator) 
     return Residuals(values, owner[kept], pd.DataFrame(counts, index), len(own) // len(points.t))
 
 
-def _markers(scored: Scored, ends: list[End], rng: np.random.Generator) -> Iterator[Edges]:
+def _markers(scored: Scored, rng: np.random.Generator) -> Iterator[Edges]:
     """The markers, in batches that are each about as many as the events, or fewer."""
     batches = scored.members * -(-_MARKERS_PER_EVENT // len(scored.members))
-    boost, one_step = _MARKERS_PER_EVENT / len(batches), OneStep(scored, rng)
+    boost = _MARKERS_PER_EVENT / len(batches)
     for member in batches:
-        yield one_step.draw(member.scaled(boost), ends)
+        yield draw_one_step(scored, member.scaled(boost), rng)
 
 
 def _distances(ordered: np.ndarray, sizes: np.ndarray) -> np.ndarray:
