@@ -70,12 +70,6 @@ class EventPass:
 
         self._chunks = self._place(build)
 
-    def rates(self, factors: Sequence[Factors]) -> Array:
-        """Each point's rate from each component, shape (points, all components)."""
-        rates = _compiled(scan.rates, self.layout, None)(self._pack(factors), self._chunks)
-        rates = np.asarray(rates) if self._devices else rates
-        return rates.reshape(self._rows, -1)[: self.size]
-
     def log_sum(self, factors: Sequence[Factors]) -> Array:
         """Σ log rate, differentiable at the cost of one pass."""
         chunks = self._chunks
@@ -106,8 +100,9 @@ class EventPass:
             "boost": boost,
             "outside": outside,
         }
+        inputs = {name: column for name, column in inputs.items() if column is not None}
         placed = self._place(
-            lambda part: jax.tree.map(lambda column: padded(column[part], self._rows), inputs)
+            lambda part: {name: padded(own[part], self._rows) for name, own in inputs.items()}, True
         )
         run = _compiled(scan.allocate, self.layout, self._mesh)
         result = run(self._pack(factors), self._chunks._replace(**placed))
@@ -116,14 +111,14 @@ class EventPass:
             shares = shares.reshape(self._rows, -1)[: self.size]
         return Allocation(float(log_sum), self._unpack(counts), shares)
 
-    def _place(self, build: Callable[[slice], Any]) -> Any:
+    def _place(self, build: Callable[[slice], Any], is_used_once: bool = False) -> Any:
         """Build each local device's share of per-event arrays, cut into chunks."""
 
         def share(number: int) -> Any:
             arrays = build(slice(number * self._share, (number + 1) * self._share))
             return jax.tree.map(lambda x: x.reshape(-1, self._chunk, *x.shape[1:]), arrays)
 
-        if not self._devices:
+        if not self._devices or (is_used_once and self._mesh is None):
             return share(0)
         shares = [
             jax.device_put(share(number), device)

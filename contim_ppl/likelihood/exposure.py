@@ -33,19 +33,23 @@ class TermExposure(NamedTuple):
     time: Array
     share: float
 
-    def of_cells(self, factors: Factors, weights: Array = None) -> Array:
-        """The exposure of scale × curve, shape (K, cells). `weights` overrides the rows' own."""
-        weights = self.pairs.weights(factors) if weights is None else weights
+    def row_weights(self, factors: Factors, labels: Array = None) -> Array:
+        """Shape (rows, K). The rows of a labelled excitation are weighted by their `labels`."""
+        return self.pairs.weights(factors) if labels is None else labels
+
+    def of_cells(self, factors: Factors, labels: Array = None) -> Array:
+        """The exposure of scale × curve, shape (K, cells)."""
         envelope = self.spec.clock.envelope if self.spec.clock else 1.0
-        return (weights.T @ self.time) * (envelope * self.share)
+        return (self.row_weights(factors, labels).T @ self.time) * (envelope * self.share)
 
-    def load(self, factors: Factors) -> Array:
-        """Each row's integral of scale × curve, shape (rows, K)."""
-        return self.time @ (heights(self.spec, factors).T * self.share)
+    def unit_load(self, curve: Array) -> Array:
+        """Each row's integral of the curve, shape (rows, K); or with no curve (rows, 1)."""
+        levels = curve * self.spec.clock.envelope if self.spec.clock else np.ones((1, 1))
+        return self.time @ (levels.T * self.share)
 
-    def expected(self, factors: Factors, weights: Array = None) -> Array:
+    def expected(self, factors: Factors, labels: Array = None) -> Array:
         """Each component's expected number of events, shape (K,)."""
-        cells = self.of_cells(factors, weights)
+        cells = self.of_cells(factors, labels)
         return factors.scale * (cells if factors.curve is None else cells * factors.curve).sum(1)
 
 
@@ -69,8 +73,11 @@ class Exposures:
     def under(self, rhythm: Array = None) -> list[TermExposure]:
         """Each term's exposure under a rhythm."""
         times = {name: overlap.at(rhythm) for name, overlap in self._overlaps.items()}
-        terms = zip(self.specs, self.pairs, self._names, strict=True)
-        return [TermExposure(spec, pairs, times[name], self._share) for spec, pairs, name in terms]
+        return [self.of_term(term, times[name]) for term, name in enumerate(self._names)]
+
+    def of_term(self, term: int, time: Array) -> TermExposure:
+        """A term's exposure, given its rows' time in each cell."""
+        return TermExposure(self.specs[term], self.pairs[term], time, self._share)
 
     def of_rhythm(
         self, rhythm: np.ndarray, factors: Sequence[Factors], weights: Sequence[np.ndarray]
@@ -80,7 +87,7 @@ class Exposures:
         for name, overlap in self._overlaps.items():
             terms = [index for index, own in enumerate(self._names) if own == name]
             stacked = np.vstack([heights(self.specs[index], factors[index]) for index in terms])
-            exposure += overlap.pull(rhythm, np.hstack([weights[i] for i in terms]), stacked)
+            exposure += overlap.gradient(rhythm, np.hstack([weights[i] for i in terms]), stacked)
         return np.maximum(exposure * self._share, 0)
 
     @cached_property

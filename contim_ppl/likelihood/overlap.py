@@ -1,6 +1,6 @@
 """Overlaps: how much recorded time each row of a term spends in each cell of its clock.
 
-With a rhythm, time is weighted by it. An overlap is linear in the rhythm, and `pull` is the
+With a rhythm, time is weighted by it. An overlap is linear in the rhythm, and `gradient` is the
 transpose of that map, which gives the rhythm its exposure.
 """
 
@@ -83,7 +83,9 @@ def _at_edges(table: Array, recording: Recording, edges: Array, spans: Array) ->
 
 
 _at_edges_compiled = jax.jit(_at_edges)
-_pull_edges = jax.jit(jax.grad(lambda table, load, *rest: (_at_edges(table, *rest) * load).sum()))
+_edge_gradient = jax.jit(
+    jax.grad(lambda table, load, *rest: (_at_edges(table, *rest) * load).sum())
+)
 
 
 class LagOverlap:
@@ -119,13 +121,13 @@ class LagOverlap:
             overlap[row[0] : row[-1] + 1] += grouping.sum(cells)
         return np.maximum(overlap, 0, out=overlap)
 
-    def pull(self, rhythm: np.ndarray, weights: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    def gradient(self, rhythm: np.ndarray, weights: np.ndarray, heights: np.ndarray) -> np.ndarray:
         """The gradient in the rhythm of Σ overlap · (weights @ heights)."""
         recording, table = self.recording, self.recording.table(rhythm)
         gradient, drops = np.zeros(table.shape), -np.diff(heights, prepend=0, append=0)
         for row, spans in self._chunks():
             load = padded(weights.take(row, axis=0) @ drops, self._size)
-            gradient += np.asarray(_pull_edges(table, load, recording, self.edges, spans))
+            gradient += np.asarray(_edge_gradient(table, load, recording, self.edges, spans))
         later = np.cumsum(gradient[::-1, 0])[::-1] - gradient[:, 0]
         return np.bincount(recording.cell, (later + gradient[:, 1]) * recording.width, len(rhythm))
 
@@ -158,7 +160,7 @@ class TimeOverlap:
         length = self._length if rhythm is None else self._length * rhythm[self._beat]
         return self._grouping.sum(length).reshape(self.num_rows, -1)
 
-    def pull(self, rhythm: np.ndarray, weights: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    def gradient(self, rhythm: np.ndarray, weights: np.ndarray, heights: np.ndarray) -> np.ndarray:
         """The gradient in the rhythm of Σ overlap · (weights @ heights)."""
         load = (weights @ heights)[self._epoch, self._cell]
         return np.bincount(self._beat, self._length * load, len(rhythm))

@@ -1,28 +1,36 @@
 """The pairs that each row of a term stands for, summed over without ever listing all N² of them.
 
 `weights` gives each row's Σ sender × receiver × pair, shape (rows, K). Given each row's `load`,
-the integral of its scaled curve, `pull` gives a factor's exposure: the gradient of
-Σ weights · load. `ordered_pull` is the same for one end, as a function of the other end's weights,
-and counts only each node's lower or higher partners.
+the integral of its scaled curve, `gradient` gives a factor's exposure: the gradient of
+Σ weights · load. `links` and `coefficients` write that sum out for a scan over the nodes.
 `weights` also takes several draws side by side on the component axis.
 """
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import Literal, cast
+from typing import NamedTuple, cast
 
 import numpy as np
-from scipy import sparse
 
 from contim_ppl.building.relations import End
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.building.terms import Factors, TermSpec
 from contim_ppl.support.arrays import Array, Grouping, namespace, product, ranges, take
 
-Among = Literal["lower", "higher"]
-Linear = Callable[[np.ndarray], np.ndarray]
 OTHER: dict[str, End] = {"sender": "receiver", "receiver": "sender"}
+_ENDS: tuple[End, ...] = ("sender", "receiver")
 _MOST_IN_A_SCAN = 20_000_000
+
+
+class Links(NamedTuple):
+    """Σ weights · load as Σ over links of (a sum of senders) × (a sum of receivers), for i ≠ j.
+
+    Attributes:
+        size: How many links there are.
+        summands: For the senders and for the receivers, the node and the link of each summand.
+    """
+
+    size: int
+    summands: list[tuple[np.ndarray, np.ndarray]]
 
 
 class ListedPairs:
@@ -43,7 +51,7 @@ class ListedPairs:
         weights = product(*(self._gather(factors, slot) for slot in self._index))
         return np.ones((self._rows, len(factors.scale))) if weights is None else weights
 
-    def pull(self, slot: str, factors: Factors, load: np.ndarray) -> Array:
+    def gradient(self, slot: str, factors: Factors, load: np.ndarray) -> Array:
         others = (self._gather(factors, other) for other in self._index if other != slot)
         return (
             self._groupings[slot].sum(product(load, *others)).reshape(getattr(factors, slot).shape)
@@ -55,23 +63,15 @@ class ListedPairs:
             None if table is None else take(table.reshape(-1, table.shape[-1]), self._index[slot])
         )
 
-    def ordered_pull(self, end: End, factors: Factors, load: np.ndarray, among: Among) -> Linear:
-        rows, entries = self._halves[(end == "sender") == (among == "lower")]
-        pair = self._gather(factors, "pair") if self._spec.groups else None
-        size = self._num_nodes * load.shape[1]
-        places = entries[end], entries[OTHER[end]]
-        matrix = sparse.coo_array((take(product(load, pair), rows).ravel(), places), (size, size))
-        return lambda other: (matrix @ other.ravel()).reshape(other.shape)
+    @property
+    def links(self) -> Links:
+        """A row is a link."""
+        return Links(self._rows, [(self._ends[end], np.arange(self._rows)) for end in _ENDS])
 
-    @cached_property
-    def _halves(self) -> list[tuple[np.ndarray, dict[End, np.ndarray]]]:
-        """The rows whose sender is the lower node, then the rest, and their ends' flat entries."""
-        falling, size = self._ends["sender"] > self._ends["receiver"], self._spec.components
-        components = np.arange(size, dtype=np.int32)
-        return [
-            (rows, {e: (n[rows, None] * size + components).ravel() for e, n in self._ends.items()})
-            for rows in map(np.flatnonzero, (~falling, falling))
-        ]
+    def coefficients(self, end: str, factors: Factors, load: np.ndarray) -> Array:
+        """What each summand's weights are multiplied by, shape (summands, K)."""
+        pair = self._gather(factors, "pair") if self._spec.groups else None
+        return product(load, pair) if end == "sender" else 1.0
 
 
 class OpenPairs:
@@ -102,7 +102,7 @@ class OpenPairs:
             weights = (self._totals(own) * reach - self._totals(itself)).sum(axis=1)
         return xp.maximum(weights.reshape(-1, own.shape[1]), 0)
 
-    def pull(self, slot: str, factors: Factors, load: np.ndarray) -> Array:
+    def gradient(self, slot: str, factors: Factors, load: np.ndarray) -> Array:
         end = (self._keyed or "sender") if slot == "pair" else cast(End, slot)
         own, other, matrix = self._oriented(factors, end)
         # Shape (nodes, epochs, K) if keyed, else (1, epochs, K).
@@ -163,40 +163,39 @@ class OpenPairs:
         running = np.concatenate([np.zeros_like(values[:1]), values.cumsum(axis=0)])
         return self._by_node.sum(running[self._stop, group] - running[self._first, group])
 
-    def ordered_pull(self, end: End, factors: Factors, load: np.ndarray, among: Among) -> Linear:
-        (present, member), matrix = self._scan_masks, self._oriented(factors, end)[2]
-        loaded = present * load.reshape(-1, self._epochs, matrix.shape[2])
-        gives, takes = (loaded, present) if self._keyed == OTHER[end] else (present, loaded)
-        order = slice(None, None, 1 if among == "lower" else -1)
-        # Shape (nodes, epochs, groups, K), in the order of the running sum.
-        gives = ((gives * self._risk.able[OTHER[end]][:, None, None])[:, :, None] * member)[order]
-        takes = takes * self._risk.able[end][:, None, None]
-        takes = (takes[:, :, None] * take(matrix, self._group)[:, None])[order]
+    @property
+    def links(self) -> Links:
+        """A link is an epoch and a group of receivers."""
+        node, epoch = self._presence
+        every_group = (self._groups * epoch[:, None] + np.arange(self._groups)).ravel()
+        senders = np.repeat(node, self._groups), every_group
+        receivers = node, self._groups * epoch + self._group[node]
+        return Links(self._epochs * self._groups, [senders, receivers])
 
-        def pull(other: np.ndarray) -> np.ndarray:
-            running = np.cumsum(gives * other[order, None, None], axis=0)
-            exposure = np.zeros(other.shape)
-            exposure[1:] = np.einsum("iegk,iegk->ik", running[:-1], takes[1:])
-            return exposure[order]
-
-        return pull
+    def coefficients(self, end: str, factors: Factors, load: np.ndarray) -> Array:
+        """What each summand's weights are multiplied by, shape (summands, K)."""
+        node, epoch = self._presence
+        own = self._risk.able[cast(End, end)][node, None]
+        if end == (self._keyed or "sender"):
+            own = own * take(load, node * self._epochs + epoch if self._keyed else epoch)
+        if end == "receiver" or factors.pair is None:
+            return own
+        return (own[:, None] * take(factors.pair, self._group[node])).reshape(-1, load.shape[1])
 
     @cached_property
-    def _scan_masks(self) -> tuple[np.ndarray, np.ndarray]:
+    def _presence(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each node with each of its epochs."""
         nodes, components = len(self._group), self._spec.components
-        if self._epochs > 1 and nodes * self._epochs * self._groups * components > _MOST_IN_A_SCAN:
+        if not self._risk.changes:
+            return np.arange(nodes), np.zeros(nodes, int)
+        if nodes * self._epochs * self._groups * components > _MOST_IN_A_SCAN:
             raise ValueError(
                 f"Term {self._spec.name!r} has one site for senders and receivers, and its "
                 f"{nodes:,} nodes join or leave at {self._epochs:,} different times: too many to "
                 "sample. Round those times, give senders and receivers a site each, or use vi()."
             )
-        present, length = (
-            np.full((nodes, self._epochs), not self._risk.changes),
-            self._stop - self._first,
-        )
-        present[np.repeat(self._owner, length), ranges(self._first, length)] = True
-        member = self._group[:, None] == np.arange(self._groups)
-        return present[..., None] * 1.0, member[:, None, :, None] * 1.0
+        length = self._stop - self._first
+        return np.repeat(self._owner, length), ranges(self._first, length)
 
 
 class PairsBySender:
@@ -210,11 +209,15 @@ class PairsBySender:
         own = np.tile(self._own, len(factors.scale) // self._components)
         return (own * self._open.weights(factors)).reshape(-1, len(factors.scale))
 
-    def pull(self, slot: str, factors: Factors, load: np.ndarray) -> Array:
-        return self._open.pull(slot, factors, self._own_load(load))
+    def gradient(self, slot: str, factors: Factors, load: np.ndarray) -> Array:
+        return self._open.gradient(slot, factors, self._own_load(load))
 
-    def ordered_pull(self, end: End, factors: Factors, load: np.ndarray, among: Among) -> Linear:
-        return self._open.ordered_pull(end, factors, self._own_load(load), among)
+    @property
+    def links(self) -> Links:
+        return self._open.links
+
+    def coefficients(self, end: str, factors: Factors, load: np.ndarray) -> Array:
+        return self._open.coefficients(end, factors, self._own_load(load))
 
     def _own_load(self, load: np.ndarray) -> np.ndarray:
         return (self._own * load.reshape(len(self._own), -1, self._components)).sum(axis=0)

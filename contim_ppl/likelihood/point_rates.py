@@ -73,6 +73,11 @@ class PointRates:
         terms = zip(self.terms, factors, strict=True)
         return sum(term.by_member(own, self._label_counts) for ways, own in terms for term in ways)
 
+    def derivatives(self, term: int, factors: Factors, changes: np.ndarray) -> np.ndarray:
+        """`TermAtPoints.derivatives`, both ways round."""
+        ways = self.terms[term]
+        return reduce(add, (way.derivatives(factors, changes, self._label_counts) for way in ways))
+
     def total(self, factors: Sequence[Factors]) -> np.ndarray:
         """Each point's rate, summed over members."""
         return np.einsum("pm->p", self.by_member(factors))
@@ -136,6 +141,16 @@ class TermAtPoints:
             added = np.tensordot(weights, levels)[:, None]
         return self._at_all_points(added)
 
+    def derivatives(self, factors: Factors, changes: np.ndarray, label_counts: Array) -> np.ndarray:
+        """How one member's rates move with its log heights, shape (points, directions, K).
+
+        `changes` has shape (directions, K, cells).
+        """
+        weights = self._weighted(np.ones((len(self._excited.t), 1, changes.shape[1])), factors)
+        weights = product(weights, None if self._shares is None else self._shares[:, None])
+        kernels = self._kernels(self._heights(factors) * changes, label_counts)
+        return self._at_all_points(kernels * weights)
+
     def lag_counts(self) -> np.ndarray:
         """Each point's triggers in each lag cell, for an excitation without labels."""
         rows = self._kernel_row
@@ -143,7 +158,9 @@ class TermAtPoints:
 
     def _rates(self, factors: Factors, label_counts: Array) -> Array:
         """Weight × kernel but for the shares, shape (excited points, members, K)."""
-        levels = self._heights(factors)
+        return self._weighted(self._kernels(self._heights(factors), label_counts), factors)
+
+    def _kernels(self, levels: Array, label_counts: Array) -> Array:
         flat = levels.reshape(-1, levels.shape[2]).T
         if self.parents:
             return self.parents.rates_by_label(label_counts, levels)
@@ -155,8 +172,7 @@ class TermAtPoints:
         else:
             kernels = self._counts.astype(float) @ flat
         kernels = kernels.reshape(-1, *levels.shape[:2])
-        kernels = kernels if self._kernel_row is None else take(kernels, self._kernel_row)
-        return self._weighted(kernels, factors)
+        return kernels if self._kernel_row is None else take(kernels, self._kernel_row)
 
     def _weighted(self, values: Array, factors: Factors) -> Array:
         """Values of shape (excited points, members, K) × sender × receiver × pair, in place."""

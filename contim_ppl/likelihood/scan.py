@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from contim_ppl.likelihood.tables import TermLayout
-from contim_ppl.support.arrays import Array
+from contim_ppl.support.arrays import Array, slices
 
 Layout = tuple[TermLayout, ...]
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -58,8 +58,7 @@ class _Way(NamedTuple):
 
 def component_slices(layout: Layout) -> list[slice]:
     """Where each term's components are."""
-    stops = np.cumsum([term.components for term in layout]).tolist()
-    return [slice(stop - term.components, stop) for term, stop in zip(layout, stops, strict=True)]
+    return slices(term.components for term in layout)
 
 
 def _rows(table: Array, index: Array) -> Array:
@@ -97,11 +96,6 @@ def _ways(layout: Layout, packed: Packed, chunk: Chunk) -> list[_Way]:
             weight = weight * chunk.boost
         ways.append(_Way(sender, receiver, columns, weight, weight * jnp.concatenate(kernels, 1)))
     return ways
-
-
-def rates(layout: Layout, packed: Packed, chunks: Chunk) -> Array:
-    """Each event's rate from each component, shape (chunks, events, all components)."""
-    return jax.lax.map(lambda chunk: sum(w.rate for w in _ways(layout, packed, chunk)), chunks)
 
 
 def allocate(layout: Layout, packed: Packed, chunks: Chunk) -> tuple[Array, Packed, Array]:

@@ -1,9 +1,10 @@
 """Array helpers for formulas that run on NumPy in the samplers and on JAX under `log_prob`."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import jax
@@ -137,6 +138,11 @@ def stable_order(key: np.ndarray) -> np.ndarray:
     if int(np.abs(key).max(initial=0)).bit_length() + bits > 62:
         return np.argsort(key, kind="stable")
     return np.sort((key.astype(np.int64) << bits) | np.arange(len(key))) & ((1 << bits) - 1)
+
+
+def slices(sizes: Iterable[int]) -> list[slice]:
+    """Where parts of these sizes lie when they are laid end to end."""
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

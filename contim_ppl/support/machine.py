@@ -18,12 +18,6 @@ def total_memory() -> float:
     return min([psutil.virtual_memory().total, *map(_memory_limit, _groups("memory"))])
 
 
-def free_memory() -> float:
-    """The further bytes that it can take now. Page cache is free, since the kernel gives it up."""
-    left = (_memory_limit(group) - _memory_in_use(group) for group in _groups("memory"))
-    return max(min([psutil.virtual_memory().available, *left]), 0)
-
-
 def cpu_quota() -> float:
     """How many cores' worth of time it may use: infinite if there is no quota."""
     quotas = [math.inf]
@@ -48,19 +42,6 @@ def _memory_limit(group: Path) -> float:
     # Past memory.high a process is not killed, but throttled until it all but stops.
     limit = _least(group, "memory.max", "memory.high", "memory.limit_in_bytes")
     return min(limit, _statistics(group).get("hierarchical_memory_limit", math.inf))
-
-
-def _memory_in_use(group: Path) -> float:
-    charged, statistics = (
-        _least(group, "memory.current", "memory.usage_in_bytes"),
-        _statistics(group),
-    )
-    # Version 1 counts a group's descendants only under "total_".
-    cache = sum(
-        statistics.get(f"total_{name}", statistics.get(name, 0))
-        for name in ("active_file", "inactive_file")
-    )
-    return max(charged - cache, 0) if charged < math.inf else 0
 
 
 def _groups(controller: str) -> Iterator[Path]:

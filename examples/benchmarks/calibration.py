@@ -42,7 +42,7 @@ def from_the_prior(engine: Engine, fewest: int, most: int) -> Iterator[tuple]:
         jax.random.key(1), program.events, **program.options
     )
     draws = jax.tree.map(np.asarray, draws)
-    rates = rate_of(engine.wiring, draws, 2000)
+    rates = rate_of(engine.factor_map, draws, 2000)
     for index in range(2000):
         rate = rates.draw(index)
         terms = [
@@ -62,14 +62,14 @@ def quantities(engine: Engine, state: State) -> dict[str, float]:
     """Things that do not depend on the order of the components."""
     rate, found = state.rate(), {}
     for term, (spec, factors) in enumerate(zip(rate.specs, rate.factors, strict=True)):
-        found[f"{spec.name}: expected events"] = state.expected(term).sum()
+        found[f"{spec.name}: expected events"] = state.terms[term].expected().sum()
         found[f"{spec.name}: scale"] = factors.scale.sum()
         found[f"{spec.name}: first node's weight"] = factors.sender[0].sum()
         found[f"{spec.name}: scaled curve, first cell"] = factors.scale @ factors.curve[:, 0]
         found[f"{spec.name}: curve, middle cell"] = factors.curve[:, spec.clock.size // 2].sum()
-    found["kernel hyperparameters"] = sum(np.log(state.value[n]).sum() for n in engine.plan.hypers)
-    expected = sum(state.expected(term).sum() for term in range(len(rate.specs)))
-    found["log likelihood"] = engine.allocator.allocate(state, rate)[0] - expected
+    found["kernel hyperparameters"] = sum(log.sum() for log in engine.hyper_logs(state).values())
+    expected = sum(state.terms[term].expected().sum() for term in range(len(rate.specs)))
+    found["log likelihood"] = engine.allocate(state).log_sum - expected
     return found
 
 
@@ -79,7 +79,7 @@ def simulation_based_calibration(replicates: int = RANKED_REPLICATES) -> None:
     with numerics():
         reference = Engine.of(cp.models.np_hp, random_events(4, 20, 12), {"components": 2})
         for values, _, events in itertools.islice(from_the_prior(reference, 1, 64), replicates):
-            engine = Engine(reference.wiring, events)
+            engine = Engine(reference.factor_map, events)
             chain, draws = Chain(engine, rng, WARMUP), []
             for sweep in range(1, WARMUP + (RANKS - 1) * THINNING + 1):
                 chain.step()

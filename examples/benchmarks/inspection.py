@@ -38,7 +38,7 @@ def sweep_and_counting_seconds(model, events):
             for _ in range(cycle):
                 engine.maximise(state, engine.expect(state)[1])
 
-        return seconds(sweeps) / cycle, seconds(lambda: Engine(engine.wiring), 1)
+        return seconds(sweeps) / cycle, seconds(lambda: Engine(engine.factor_map), 1)
 
 
 def main():

@@ -33,7 +33,7 @@ def sweep_seconds(sweeps=24):
         rng = np.random.default_rng(0)
         state = start(engine, rng)
         ascent, seconds = timed(lambda: ascend(engine, state, sweeps, -np.inf))
-        chain = Chain(engine, rng, sweeps, ascent.state.value)
+        chain = Chain(engine, rng, sweeps, engine.sites(ascent.state))
         chain.step()
         sampling = timed(lambda: [chain.step() for _ in range(sweeps)])[1]
     return len(engine.events), seconds / sweeps, sampling / sweeps

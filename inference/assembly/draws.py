@@ -11,7 +11,7 @@ import numpy as np
 from contim_ppl.building.rate import Rate
 from contim_ppl.building.terms import Factors, Slots
 from contim_ppl.inference.blocks.engine import Engine
-from contim_ppl.inference.blocks.state import Place, Wiring
+from contim_ppl.inference.blocks.factor_map import FactorMap, Place
 from contim_ppl.inference.tracing.plan import RHYTHM, Plan
 from contim_ppl.inference.tracing.program import Run
 from contim_ppl.likelihood.exposure import TermExposure
@@ -57,39 +57,41 @@ def empty_draws(plan: Plan, *leading: int) -> Draws:
     }
 
 
-def per_draw(wiring: Wiring, read: Callable[[Run], Any], draws: Draws, fixed: Draws) -> Any:
+def per_draw(factor_map: FactorMap, read: Callable[[Run], Any], draws: Draws, fixed: Draws) -> Any:
     """What `read` returns of the program at each draw, with some other sites fixed."""
 
     def one(values: Draws) -> Any:
         values = jax.tree.map(lambda value: value.astype(float), values)
-        return read(wiring.plan.program.run(fixed | values))
+        return read(factor_map.plan.program.run(fixed | values))
 
     return jax.tree.map(np.asarray, jax.jit(lambda values: jax.lax.map(one, values))(draws))
 
 
-def rate_of(wiring: Wiring, draws: Draws, size: int) -> Rate:
+def rate_of(factor_map: FactorMap, draws: Draws, size: int) -> Rate:
     """The factors of `size` draws. Node weights are views of the draws where they can be."""
-    plan, moving = wiring.plan, {}
+    plan, moving = factor_map.plan, {}
     if plan.moving_slots:
         given = {name: draws[name] for name in plan.gradient}
         moving = per_draw(
-            wiring,
-            lambda run: {p: wiring.read(run).rest[p] for p in plan.moving_slots},
+            factor_map,
+            lambda run: {p: factor_map.read(run).rest[p] for p in plan.moving_slots},
             given,
-            wiring.ones,
+            factor_map.ones,
         )
-    rests, curves = wiring.reading.rest | moving, {}
+    rests, curves = factor_map.reading.rest | moving, {}
     for name, site in plan.curves.items():
         ones = (1,) * (len(plan.shapes[name]) - 1)
         hypers = {
             h: draws[h].reshape(size, *(plan.shapes[h] or ones)) for h in site.hypers.values()
         }
-        curves[name] = wiring.curve(name, draws | hypers).values
+        curves[name] = factor_map.curve(name, draws | hypers).values
 
     def factor(place: Place) -> Array:
         term, slot = place
         rest = (
-            curves[wiring.curve_of[term]] if slot == "curve" and term in wiring.curve_of else None
+            curves[factor_map.curve_of[term]]
+            if slot == "curve" and term in factor_map.curve_of
+            else None
         )
         rest = rests.get(place) if rest is None else rest
         if rest is not None:
@@ -99,16 +101,16 @@ def rate_of(wiring: Wiring, draws: Draws, size: int) -> Rate:
                 else plan.specs[term].expand(slot, rest, 1)
             )
         whole = product(
-            rest, *(b.spread(draws[b.site], (size,)) for b in wiring.bound.get(place, ()))
+            rest, *(b.gather(draws[b.site], (size,)) for b in factor_map.bound.get(place, ()))
         )
         return None if whole is None else np.broadcast_to(whole, (size, *whole.shape[1:]))
 
     terms = range(len(plan.specs))
-    probs = draws[plan.label_probs] if plan.label_probs else wiring.label_prior
+    probs = draws[plan.label_probs] if plan.label_probs else factor_map.label_prior
     return Rate(
         plan.specs,
         tuple(Slots(*(factor((term, slot)) for slot in Slots._fields)) for term in terms),
-        wiring.rhythm_clock,
+        factor_map.rhythm_clock,
         factor((RHYTHM, "curve")),
         None if probs is None else np.broadcast_to(probs, (size, probs.shape[-1])),
     )
@@ -116,10 +118,11 @@ def rate_of(wiring: Wiring, draws: Draws, size: int) -> Rate:
 
 def cells_of(engine: Engine, rates: Rate, labels: Array = None) -> list[np.ndarray]:
     """Each term's exposure of scale × curve at each draw, under the mean shape of the rhythm."""
-    exposures, level = engine.plain_exposures, np.ones(1)
+    level, shape = np.ones(1), None
     if rates.rhythm is not None:
         level = rates.rhythm.mean(axis=1)
-        exposures = engine.exposures.under((rates.rhythm / level[:, None]).mean(axis=0))
+        shape = (rates.rhythm / level[:, None]).mean(axis=0)
+    exposures = engine.exposures.under(shape)
     cells = []
     for term, (exposure, factors) in enumerate(zip(exposures, rates.factors, strict=True)):
         size = len(factors.scale)

@@ -50,14 +50,14 @@ def build_fit(
         reorder: Whether to put components in order of size and align the chains.
         details: Further fields of the fit.
     """
-    wiring, events, (chains, length) = engine.wiring, engine.plan.program.events, shape
+    factor_map, events, (chains, length) = engine.factor_map, engine.plan.program.events, shape
     size, last = chains * length, range(length - 1, chains * length, length)
 
     def draw(index: int) -> Draws:
         return {name: np.asarray(own[index], float) for name, own in draws.items()}
 
     families = find_families(engine.plan, [draw(0), draw(-1)])
-    rates = rate_of(wiring, draws, size)
+    rates = rate_of(factor_map, draws, size)
     cells = cells or cells_of(engine, rates, labels and np.mean(labels, axis=0))
     for family in families if reorder else ():
         # The chains of a variational fit are all draws of one distribution.
@@ -79,7 +79,7 @@ def build_fit(
             if labels and rates.labelled_reply in family.terms:
                 labels[number] = labels[number][:, order]
             mean_rate = mean_rate and mean_rate.reordered(family.terms, order)
-    rates = rate_of(wiring, draws, size) if families and reorder else rates
+    rates = rate_of(factor_map, draws, size) if families and reorder else rates
     for index in last:
         check_rate(engine.plan, rates.draw(index), draw(index), "At the final draws")
     fit = (StreamFit if isinstance(events, EventStreams) else Fit)(
@@ -108,7 +108,7 @@ def _sites(engine: Engine, draws: Draws, chains: int) -> xr.Dataset:
     values = dict(draws)
     if outline.deterministic and draws:
         values |= per_draw(
-            engine.wiring,
+            engine.factor_map,
             lambda run: {n: s["value"] for n, s in run.deterministic.items()},
             draws,
             {},

@@ -1,7 +1,7 @@
 """Allocates events to their causes, and for the clustered models updates their labels too."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +11,8 @@ from contim_ppl.building.rate import Rate
 from contim_ppl.building.relations import Edges
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.building.terms import Factors, Slots
-from contim_ppl.inference.blocks.state import State, Wiring
+from contim_ppl.inference.blocks.factor_map import FactorMap
+from contim_ppl.inference.blocks.state import SMALLEST, LabelState, State
 from contim_ppl.likelihood.event_pass import EventPass, heights
 from contim_ppl.likelihood.parents import LabelledParents
 from contim_ppl.support.arrays import Array
@@ -19,38 +20,52 @@ from contim_ppl.support.arrays import Array
 Rng = np.random.Generator | None
 
 
+class Allocation(NamedTuple):
+    """The state with any labels updated, the events' part of the ELBO, and each term's counts."""
+
+    state: State
+    log_sum: float
+    counts: list[Factors]
+
+
 class Allocator:
-    """For a model without labels: one pass."""
+    """For a model without labels: one pass, and no sites of its own."""
 
-    def __init__(self, wiring: Wiring, risk: RiskSet, devices: Sequence[Any]) -> None:
+    def __init__(self, factor_map: FactorMap, risk: RiskSet, devices: Sequence[Any]) -> None:
         points = Edges.of(risk.events).at(risk.scored)
-        self._pass = EventPass(wiring.specs, risk, points, devices)
+        self._pass = EventPass(factor_map.specs, risk, points, devices)
 
-    def start(self, state: State) -> None:
-        """There is no state to set."""
+    def init(self, values: dict[str, Array]) -> LabelState | None:
+        """The labels' state at these values of the sites."""
+        return None
 
-    def allocate(self, state: State, rate: Rate, rng: Rng = None) -> tuple[float, list[Factors]]:
-        """The events' part of the ELBO, and each term's counts: expected, or drawn by `rng`."""
-        return self._pass.allocate(rate.factors, rng)[:2]
+    def allocate(self, state: State, rate: Rate, rng: Rng = None) -> Allocation:
+        """Allocate in expectation, or with an `rng` at random."""
+        return Allocation(state, *self._pass.allocate(rate.factors, rng)[:2])
 
-    def update(self, state: State, rng: Rng = None) -> None:
-        """There is nothing to update."""
+    def update(self, state: State, rng: Rng = None) -> State:
+        """Update the labels' probabilities, or with an `rng` draw them."""
+        return state
+
+    def geometric_probs(self, state: State) -> Array:
+        """The geometric mean of the labels' probabilities."""
+        return None
 
     def bound(self, state: State) -> float:
-        """It has no sites."""
+        """Minus their divergence from their prior."""
         return 0.0
 
 
 class _Direction:
     """The events from a lower to a higher node, or the others. Their parents are all the others."""
 
-    def __init__(self, wiring: Wiring, risk: RiskSet, rows: np.ndarray, device: Any) -> None:
-        rate = Rate(wiring.specs, ())
+    def __init__(self, factor_map: FactorMap, risk: RiskSet, rows: np.ndarray, device: Any) -> None:
+        rate = Rate(factor_map.specs, ())
         self.rows, self.is_scored = rows, np.isin(rows, risk.scored)
         points = Edges.of(risk.events).at(rows[self.is_scored])
-        spec = wiring.specs[rate.labelled_reply or 0]
+        spec = factor_map.specs[rate.labelled_reply or 0]
         assert spec.clock is not None
-        self.event_pass = EventPass(rate.unlabelled(wiring.specs), risk, points, [device])
+        self.event_pass = EventPass(rate.unlabelled(factor_map.specs), risk, points, [device])
         self.parents = LabelledParents(spec, risk.events, points)
         self.source = rate.label_source(self.event_pass.slices)
         self._shape = len(risk.events.t), spec.clock.size
@@ -61,34 +76,30 @@ class _Direction:
         return sparse.csc_array((children, self.parents.parent, self._by_cell), shape=self._shape)
 
 
-class LabelAllocator:
+class LabelAllocator(Allocator):
     """Updates each event's cause and label jointly, one direction at a time.
 
     Given the other direction, a direction's events are independent, so each half is exact.
     """
 
-    def __init__(self, wiring: Wiring, risk: RiskSet, devices: Sequence[Any]) -> None:
-        self._wiring, self._site = wiring, wiring.plan.label_probs
-        self._term = Rate(wiring.specs, ()).labelled_reply or 0
-        self._shape = len(risk.events.t), wiring.specs[self._term].components
+    def __init__(self, factor_map: FactorMap, risk: RiskSet, devices: Sequence[Any]) -> None:
+        self._factor_map, self._site = factor_map, factor_map.plan.label_probs
+        self._term = Rate(factor_map.specs, ()).labelled_reply or 0
+        self._shape = len(risk.events.t), factor_map.specs[self._term].components
         rising = risk.events.source < risk.events.target
         halves = map(np.flatnonzero, (rising, ~rising))
-        self._directions = [_Direction(wiring, risk, rows, devices[0]) for rows in halves]
+        self._directions = [_Direction(factor_map, risk, rows, devices[0]) for rows in halves]
 
-    def start(self, state: State) -> None:
-        """Even labels, and no replies yet."""
-        state.set_labels(np.full(self._shape, 1 / self._shape[1]), self._term)
-        state.children = tuple(np.zeros(len(way.parents.cell)) for way in self._directions)
-        if self._site:
-            state.set_factor(self._site, state.value[self._site])
+    def init(self, values: dict[str, Array]) -> LabelState:
+        children = tuple(np.zeros(len(way.parents.cell)) for way in self._directions)
+        probs = values[self._site] if self._site else self._factor_map.label_prior
+        return LabelState(np.full(self._shape, 1 / self._shape[1]), children, probs)
 
-    def allocate(self, state: State, rate: Rate, rng: Rng = None) -> tuple[float, list[Factors]]:
-        """The events' part of the ELBO, and each term's counts: expected, or drawn by `rng`."""
-        term, ways = self._term, self._directions
+    def allocate(self, state: State, rate: Rate, rng: Rng = None) -> Allocation:
+        term, ways, old = self._term, self._directions, _labels_of(state)
         kernels = heights(rate.specs[term], rate.factors[term])
-        log_kernels = np.log(np.maximum(kernels, 1e-300)).T
-        cost = state.exposures[term].load(state.factors(term))
-        labels, children, bound = state.labels.copy(), list(state.children), 0.0
+        log_kernels, cost = np.log(np.maximum(kernels, 1e-300)).T, state.terms[term].load()
+        labels, children, bound = old.labels.copy(), list(old.children), 0.0
         results = []
         for own, way in enumerate(ways):
             replies = (ways[1 - own].matrix(children[1 - own]) @ log_kernels)[way.rows]
@@ -99,8 +110,8 @@ class LabelAllocator:
             # The halves' normalisers count each reply twice, once with a label that then changed.
             bound += log_sum - np.vdot(before if own else labels[way.rows], replies)
             results.append(counts)
-        state.set_labels(labels, term)
-        state.children, state.label_counts = tuple(children), results[0][1] + results[1][1]
+        drawn = results[0][1] + results[1][1]
+        new = old._replace(labels=labels, children=tuple(children), counts=drawn)
         counts = [
             Slots(*(None if a is None else a + b for a, b in zip(*both, strict=True)))
             for both in zip(results[0][0], results[1][0], strict=True)
@@ -108,26 +119,26 @@ class LabelAllocator:
         replies = ways[0].matrix(children[0]) + ways[1].matrix(children[1])
         cells = labels.T @ replies
         counts.insert(term, Slots(cells.sum(axis=1), None, None, None, cells))
-        return bound + np.vdot(labels, cost), counts
+        state = state._replace(labels=new).with_terms()
+        return Allocation(state, bound + np.vdot(labels, cost), counts)
 
-    def update(self, state: State, rng: Rng = None) -> None:
-        """The label probabilities: concentration + count."""
+    def update(self, state: State, rng: Rng = None) -> State:
         if self._site is None:
-            return
-        concentration = self._wiring.label_prior + state.label_counts
-        if rng is None:
-            mean, geometric = concentration / concentration.sum(), np.exp(_mean_log(concentration))
-            state.spread[self._site] = concentration
-        else:
-            mean = geometric = np.maximum(rng.dirichlet(concentration), 1e-100)
-        state.value[self._site] = mean
-        state.set_factor(self._site, mean, geometric)
+            return state
+        own = _labels_of(state)
+        concentration = self._factor_map.label_prior + own.counts
+        probs = concentration / concentration.sum() if rng is None else rng.dirichlet(concentration)
+        own = own._replace(probs=np.maximum(probs, SMALLEST), concentration=concentration)
+        return state._replace(labels=own)
+
+    def geometric_probs(self, state: State) -> Array:
+        own = _labels_of(state)
+        return np.exp(_mean_log(own.concentration)) if self._site else own.probs
 
     def bound(self, state: State) -> float:
-        """Minus the label probabilities' divergence from their prior."""
         if self._site is None:
             return 0.0
-        prior, own = self._wiring.label_prior, state.spread[self._site]
+        prior, own = self._factor_map.label_prior, _labels_of(state).concentration
         normalisers = [gammaln(x.sum()) - gammaln(x).sum() for x in (prior, own)]
         return float(normalisers[0] - normalisers[1] + (prior - own) @ _mean_log(own))
 
@@ -162,6 +173,11 @@ class LabelAllocator:
         drawn *= np.maximum(1 - tied @ np.ones(tied.shape[1]), 0)[:, None]
         log_sum += top.sum() + np.log(untied[~scored]).sum()
         return log_sum, tied + drawn, children, counts, drawn.sum(axis=0)
+
+
+def _labels_of(state: State) -> LabelState:
+    assert state.labels is not None
+    return state.labels
 
 
 def _mean_log(concentration: np.ndarray) -> np.ndarray:

@@ -3,7 +3,9 @@
 Both work on counts and exposures, so a gradient costs no pass over the events.
 """
 
+import operator
 import threading
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,12 +18,13 @@ from scipy.optimize import minimize
 from scipy.special import ndtri
 
 from contim_ppl.building.terms import Factors
+from contim_ppl.inference.blocks.factor_map import FactorMap, Reading
+from contim_ppl.inference.blocks.gamma import GammaBlock, negative_binomial
 from contim_ppl.inference.blocks.hypers import log_prior
-from contim_ppl.inference.blocks.state import Reading, State, Wiring
-from contim_ppl.inference.blocks.weights import Exposure, GammaBlock, negative_binomial
+from contim_ppl.inference.blocks.state import GradientState, State
 from contim_ppl.inference.tracing.plan import Plan
 from contim_ppl.inference.tracing.program import Run
-from contim_ppl.likelihood.exposure import TermExposure
+from contim_ppl.likelihood.exposure import Exposures
 from contim_ppl.support.arrays import Array
 
 _FIXED_DRAWS = 16
@@ -44,6 +47,12 @@ class Given(NamedTuple):
     times: dict[int, Array]
     labels: Array
     collapsed: dict[str, tuple[Array, Array]]
+
+
+def gradient_of(state: State) -> GradientState:
+    """The state of the gradient sites, for a program that has some."""
+    assert state.gradient is not None
+    return state.gradient
 
 
 def collapsible(plan: Plan, blocks: list[GammaBlock]) -> list[list[GammaBlock]]:
@@ -76,9 +85,15 @@ class GradientBlock:
 
     name = "gradient sites"
 
-    def __init__(self, wiring: Wiring, exposures: list[TermExposure]) -> None:
-        self._wiring, self._plan, self._exposures = wiring, wiring.plan, exposures
-        plan = wiring.plan
+    def __init__(
+        self,
+        factor_map: FactorMap,
+        exposures: Exposures,
+        hyper_logs: Callable[[State], dict[str, Array]],
+    ) -> None:
+        self._hyper_logs = hyper_logs
+        self._factor_map, self._plan, self._exposures = factor_map, factor_map.plan, exposures
+        plan = factor_map.plan
         typical = self._unconstrained({})
         self._shapes = {name: typical[name].shape for name in plan.gradient}
         self.centre = np.concatenate([typical[name].ravel() for name in plan.gradient])
@@ -112,43 +127,45 @@ class GradientBlock:
         def read(run: Run) -> dict[str, Array]:
             return {name: run.unconstrained(name) for name in self._plan.gradient}
 
-        return self._plan.program.evaluate(read, self._wiring.ones | values)
+        return self._plan.program.evaluate(read, self._factor_map.ones | values)
 
     def constrain(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """The sites' values at many vectors."""
         values = jax.jit(lambda points: jax.lax.map(lambda x: self._evaluate(x)[2], points))(points)
         return jax.tree.map(np.asarray, values)
 
-    def set(self, state: State, point: np.ndarray, deviation: np.ndarray | None = None) -> None:
-        """Record a draw; or with a deviation, a Gaussian factor of that mean."""
+    def at(self, state: State, point: np.ndarray, deviation: Array = None) -> State:
+        """The sites at a draw; or with a deviation, at a Gaussian factor of that mean."""
         points = point[None] if deviation is None else point + deviation * self._noise
         with _ONE_AT_A_TIME:
             log_density, reading, values = jax.tree.map(np.asarray, self.evaluate(points))
-        state.value |= {name: draws.mean(axis=0) for name, draws in values.items()}
-        state.value[self.name], state.spread[self.name] = point, (deviation, log_density.mean())
-        moving = {name: reading.priors[name] for name in self._plan.moving_priors}
-        fixed = self._wiring.reading
-        state.set_reading(Reading(fixed.rest | reading.rest, fixed.priors | moving))
+        own = (state.gradient or GradientState(point))._replace(
+            point=point,
+            deviation=deviation,
+            log_density=log_density.mean(),
+            sites={name: draws.mean(axis=0) for name, draws in values.items()},
+        )
+        reading = Reading(*map(operator.or_, self._factor_map.reading, reading))
+        return state._replace(gradient=own, reading=self._factor_map.averaged(reading)).with_terms()
 
     def given(self, state: State, counts: list[Factors], everything: bool = False) -> Given:
         """The conditional's inputs; with `everything`, also those that only Gamma sites meet."""
         terms = range(len(counts)) if everything else self._terms
-        places = {*self._plan.moving_slots, *(self._wiring.bound if everything else ())}
-        logs = {name: state.logs(name)[0] for name in self._plan.bindings}
+        places = {*self._plan.moving_slots, *(self._factor_map.bound if everything else ())}
         return Given(
             state.mean,
-            logs | {name: np.log(state.value[name]) for name in self._plan.hypers},
+            {name: own.logs()[0] for name, own in state.weights.items()} | self._hyper_logs(state),
             {(term, slot): getattr(counts[term], slot) for term, slot in places},
-            {term: state.exposures[term].time for term in terms},
-            state.labels,
+            {term: state.terms[term].exposure.time for term in terms},
+            state.labels and state.labels.labels,
             {},
         )
 
     def log_density(self, points: Array, given: Given, priors: list[str] | None = None) -> Array:
         """The complete-data log density's part that `given` covers, averaged over the points."""
-        wiring, specs = self._wiring, self._wiring.specs
+        factor_map, specs = self._factor_map, self._factor_map.specs
         densities, reading, _ = jax.vmap(self._evaluate)(points)
-        total, rests = densities.mean(), wiring.reading.rest | reading.rest
+        total, rests = densities.mean(), factor_map.reading.rest | reading.rest
         for (term, slot), draws in reading.rest.items():
             logs = specs[term].expand(slot, jnp.log(jnp.maximum(draws, 1e-300)).mean(axis=0))
             total += jnp.sum(given.counts[term, slot] * logs)
@@ -158,21 +175,21 @@ class GradientBlock:
             expected = jnp.zeros(())
             for term, time in given.times.items():
                 labels = given.labels if specs[term].labelled and specs[term].relation else None
-                factors = wiring.factors(term, given.mean | weights, rest)
-                expected += (
-                    self._exposures[term]._replace(time=time).expected(factors, labels).sum()
-                )
+                factors = factor_map.factors(term, given.mean | weights, rest)
+                expected += self._exposures.of_term(term, time).expected(factors, labels).sum()
             return expected
 
         # The integral is linear in the collapsed sites, so its gradient is their exposure.
-        expected, pulls = jax.value_and_grad(integral)({n: wiring.ones[n] for n in given.collapsed})
-        total -= expected - sum(pull.sum() for pull in pulls.values())
+        expected, slopes = jax.value_and_grad(integral)(
+            {n: factor_map.ones[n] for n in given.collapsed}
+        )
+        total -= expected - sum(own.sum() for own in slopes.values())
         for name in self._plan.moving_priors if priors is None else priors:
-            prior = (wiring.reading.priors | reading.priors)[name]
+            prior = (factor_map.reading.priors | reading.priors)[name]
             if name in given.collapsed:
                 count, exposure = given.collapsed[name]
                 total += negative_binomial(
-                    prior[0][0], prior[1][0], count, exposure + pulls[name]
+                    prior[0][0], prior[1][0], count, exposure + slopes[name]
                 ).sum()
                 continue
             if name in self._plan.hypers:
@@ -183,9 +200,9 @@ class GradientBlock:
             total += (shape * (jnp.log(rate) + log) - gammaln(shape) - rate * mean).mean(-1).sum()
         return total
 
-    def update(self, state: State, counts: list[Factors]) -> None:
+    def update(self, state: State, counts: list[Factors]) -> State:
         """A few quasi-Newton steps on the Gaussian factor, in units of its present deviations."""
-        point, (deviation, _) = state.value[self.name], state.spread[self.name]
+        point, deviation, *_ = gradient_of(state)
         given = jax.device_put(self.given(state, counts))
         start = None
 
@@ -210,18 +227,18 @@ class GradientBlock:
             losses = [loss(trial)[0] for trial in trials]
             if min(losses) < least:
                 change, least = trials[np.argmin(losses)], min(losses)
-        if least < 0:
-            shift, growth = np.split(change, 2)
-            self.set(state, point + deviation * shift, deviation * np.exp(growth))
+        shift, growth = np.split(change, 2)
+        moved = point + deviation * shift, deviation * np.exp(growth)
+        return self.at(state, *moved) if least < 0 else state
 
-    def start_sampling(
+    def with_nuts(
         self, state: State, counts: list[Factors], warmup: int, seed: int, deviation: Array = None
-    ) -> None:
+    ) -> State:
         """Set up NUTS, to adapt over its first `warmup` draws from a guess of the deviations."""
         dense = self.size <= _MOST_FOR_DENSE_MASS
         variance = np.full(self.size, 0.01) if deviation is None else deviation**2
-        state.tuning[self.name] = self._nuts[0](
-            jnp.asarray(state.value[self.name]),
+        nuts = self._nuts[0](
+            jnp.asarray(gradient_of(state).point),
             warmup,
             step_size=0.3,
             inverse_mass_matrix=np.diag(variance) if dense else variance,
@@ -230,33 +247,37 @@ class GradientBlock:
             model_args=(self.given(state, counts),),
             rng_key=jax.random.PRNGKey(seed),
         )
+        return state._replace(gradient=gradient_of(state)._replace(nuts=nuts))
 
     def collapsing(self, state: State, counts: list[Factors], blocks: list[GammaBlock]) -> Given:
         """`given`, with some Gamma sites integrated out."""
         collapsed = {}
         for block in blocks:
             fixed = [binding for binding in block.bindings if binding.term not in self._terms]
-            collapsed[block.name] = block.count(counts), Exposure(state, block, fixed).at()
+            collapsed[block.name] = block.count(counts), block.exposure(state, fixed)
         return self.given(state, counts)._replace(collapsed=collapsed)
 
-    def draw(self, state: State, counts: list[Factors], blocks: list[GammaBlock]) -> None:
+    def draw(
+        self, state: State, counts: list[Factors], blocks: list[GammaBlock], adapting: bool
+    ) -> State:
         """One NUTS transition with some Gamma sites integrated out, which must be drawn next."""
-        given = self.collapsing(state, counts, blocks)
+        own, given = gradient_of(state), self.collapsing(state, counts, blocks)
         with _ONE_AT_A_TIME:
-            state.tuning[self.name] = now = self._transition(state.tuning[self.name], given)
-            self.set(state, np.asarray(now.z))
-        state.divergences += bool(now.diverging) and not state.adapting
+            now = self._transition(own.nuts, given)
+            divergences = own.divergences + (bool(now.diverging) and not adapting)
+        own = own._replace(nuts=now, divergences=divergences)
+        return self.at(state._replace(gradient=own), np.asarray(now.z))
 
     def bound(self, state: State) -> float:
         """E log density of the gradient and observed sites, plus the entropy."""
-        deviation, log_density = state.spread[self.name]
-        return float(log_density + np.sum(np.log(deviation * np.sqrt(2 * np.pi * np.e))))
+        own = gradient_of(state)
+        return float(own.log_density + np.log(own.deviation * np.sqrt(2 * np.pi * np.e)).sum())
 
     def _evaluate(self, point: Array) -> tuple[Array, Reading, dict[str, Array]]:
         parts = jnp.split(point, np.cumsum(list(self.sizes.values()))[:-1])
         free = {n: p.reshape(s) for (n, s), p in zip(self._shapes.items(), parts, strict=True)}
-        run = self._plan.program.run(self._wiring.ones, free)
-        rest, priors = self._wiring.read(run)
+        run = self._plan.program.run(self._factor_map.ones, free)
+        rest, priors = self._factor_map.read(run)
         reading = Reading(
             {place: rest[place] for place in self._plan.moving_slots},
             {name: priors[name] for name in self._plan.moving_priors},

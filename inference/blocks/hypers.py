@@ -1,22 +1,23 @@
-"""Positive hyperparameters, each entry updated on the log scale against its block's evidence."""
+"""Positive hyperparameters, updated on the log scale against their block's evidence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from scipy.special import ndtr
 
-from contim_ppl.inference.blocks.state import SMALLEST, State
-from contim_ppl.support.arrays import Array, sum_to
+from contim_ppl.inference.blocks.factor_map import FactorMap
+from contim_ppl.inference.blocks.state import HyperState, State
+from contim_ppl.support.arrays import Array, slices
+from contim_ppl.support.newton import newton_step
 
-# Maps values with one extra leading axis to the log evidence of each entry, before summing.
+# Maps logs of shape (points, entries) to each entry's log evidence.
 Evidence = Callable[[np.ndarray], np.ndarray]
-WALK_ACCEPTANCE = 0.44
-_STEP, _LONGEST_STEP = 0.02, 0.7
-_GRID = 256
+_DIFFERENCE = 0.02
+_STENCIL = _DIFFERENCE * np.array([[0.0], [-1.0], [1.0]])
+_GRID = np.linspace(-6, 6, 513)[:, None]  # in standard deviations
 
 
 def log_prior(prior: Any, log_value: Array) -> Array:
@@ -32,93 +33,73 @@ def log_prior(prior: Any, log_value: Array) -> Array:
 _log_prior_compiled = jax.jit(log_prior)
 
 
-def _slope_and_bend(values: np.ndarray) -> tuple[Array, Array]:
+def _derivatives(values: np.ndarray) -> tuple[Array, Array]:
+    """Slope and curvature, by central differences on the stencil."""
     here, below, above = values
-    return (above - below) / (2 * _STEP), (2 * here - above - below) / _STEP**2
+    with np.errstate(invalid="ignore"):
+        return (above - below) / (2 * _DIFFERENCE), (2 * here - above - below) / _DIFFERENCE**2
 
 
 class Hyper:
-    """One site, whose entries are independent given the rest."""
+    """Some sites, whose entries are independent given the rest and are held end to end."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, factor_map: FactorMap, names: Sequence[str]) -> None:
+        plan, priors = factor_map.plan, [factor_map.reading.priors[name] for name in names]
+        self.shapes = {name: plan.shapes[name] for name in names}
+        self._parts = slices(int(np.prod(shape)) for shape in self.shapes.values())
+        self._log_normal = None  # the default prior is spared a compilation
+        if not {*names} & {*plan.moving_priors} and {*map(type, priors)} == {dist.LogNormal}:
+            self._log_normal = [
+                self._joined([getattr(prior, field)[0] for prior in priors])
+                for field in ("loc", "scale")
+            ]
 
-    def log_prior(self, state: State, log_value: np.ndarray) -> np.ndarray:
-        """The prior density on the log scale."""
-        prior = state.priors[self.name]
-        if (
-            type(prior) is dist.LogNormal and len(prior.loc) == 1
-        ):  # the default: spare a compilation
-            score = (log_value - prior.loc[0]) / prior.scale[0]
-            return -(score**2) / 2 - np.log(prior.scale[0] * np.sqrt(2 * np.pi))
-        return np.asarray(_log_prior_compiled(prior, log_value))
+    def init(self, values: dict[str, Array]) -> HyperState:
+        """The state at these values of the sites."""
+        log = np.log(self._joined([values[name] for name in self.shapes]))
+        return HyperState(log, (log, 0 * log, 0 * log))
 
-    def bound(self, state: State) -> float:
-        """Its part of the ELBO."""
-        return float(self.log_prior(state, np.log(state.value[self.name])).sum())
+    def split(self, flat: Array) -> dict[str, Array]:
+        """Each site's part of an array whose last axis has the entries."""
+        parts = zip(self.shapes.items(), self._parts, strict=True)
+        return {n: flat[..., part].reshape(flat.shape[:-1] + shape) for (n, shape), part in parts}
 
-    def climb(self, state: State, evidence: Evidence) -> None:
-        """One Newton step by finite differences, kept only where it gains."""
-        objective, now = self._objective(state, evidence), np.log(state.value[self.name])
-        points = np.stack([now, now - _STEP, now + _STEP])
-        values = objective(points)
-        if self._bounds(state):
-            own = sum_to(evidence(np.exp(points)), now.shape, 1)
-            state.tangents[self.name] = now, *_slope_and_bend(own)
-        with np.errstate(invalid="ignore"):
-            slope, bend = _slope_and_bend(values)
-            step = np.nan_to_num(slope / np.maximum(bend, np.abs(slope) / _LONGEST_STEP + 1e-9))
-        points = np.concatenate([points, [now + step]])
-        best = np.concatenate([values, objective(points[-1:])]).argmax(axis=0)
-        state.value[self.name] = np.exp(np.take_along_axis(points, best[None], axis=0)[0])
-        state.spread[self.name] = np.where(np.isfinite(bend), np.maximum(bend, 1.0), 1 / _STEP**2)
+    def log_prior(self, state: State, log: np.ndarray) -> np.ndarray:
+        """The prior density of each entry's log."""
+        if self._log_normal:
+            loc, scale = self._log_normal
+            return -(((log - loc) / scale) ** 2) / 2 - np.log(scale * np.sqrt(2 * np.pi))
+        priors = state.reading.priors
+        parts = [np.asarray(_log_prior_compiled(priors[n], x)) for n, x in self.split(log).items()]
+        return np.concatenate([part.reshape(*log.shape[:-1], -1) for part in parts], axis=-1)
 
-    def logs_at(self, state: State, scores: np.ndarray) -> np.ndarray:
-        """The logs with the ranks of some standard Normal scores, by Laplace's method.
+    def update(self, state: State, own: HyperState, evidence: Evidence) -> HyperState:
+        """A Newton step towards the mode."""
 
-        The mode may lie on a bound of the prior. So a bounded prior is taken as it is, on a grid.
-        """
-        mode = np.log(state.value[self.name])
-        if not (bounds := self._bounds(state)):
-            logs = mode + scores / np.sqrt(state.spread[self.name])
-            return np.where(np.isfinite(self.log_prior(state, logs)), logs, mode)
-        at, slope, bend = state.tangents[self.name]
-        reach = 6 / np.sqrt(np.maximum(bend, 1.0))
-        ends = np.maximum(mode - reach, bounds[0]), np.minimum(mode + reach, bounds[1])
-        edges = np.linspace(*ends, _GRID + 1)
-        grid = (edges[1:] + edges[:-1]) / 2
-        density = slope * (grid - at) - np.maximum(bend, 0) * (grid - at) ** 2 / 2
-        density += self.log_prior(state, grid)
-        mass = np.insert(np.exp(density - density.max(axis=0)).cumsum(axis=0), 0, 0, axis=0)
-        logs = ndtr(scores) * mass[-1]
-        for entry in np.ndindex(mode.shape):
-            own = (slice(None), *entry)
-            logs[own] = np.interp(logs[own], mass[own], edges[own])
-        return logs
+        def objective(logs: np.ndarray) -> np.ndarray:
+            return evidence(logs) + self.log_prior(state, logs)
 
-    def walk(self, state: State, evidence: Evidence, rng: np.random.Generator) -> None:
-        """A few random-walk Metropolis steps."""
-        objective, now = self._objective(state, evidence), np.log(state.value[self.name])
-        step, here = state.tuned_step(self.name, 0.3), objective(now[None])[0]
-        for _ in range(3):
-            proposal = now + step * rng.standard_normal(now.shape)
-            there = objective(proposal[None])[0]
-            accept = rng.standard_exponential(now.shape) > here - there
-            now, here = np.where(accept, proposal, now), np.where(accept, there, here)
-        state.tune(self.name, step, accept - WALK_ACCEPTANCE)
-        state.value[self.name] = np.exp(now)
+        points = own.log + _STENCIL
+        evidences = evidence(points)
+        values = evidences + self.log_prior(state, points)
+        # Beside a bound of the prior, a difference is one-sided and shows only the way to go.
+        values = np.where(np.isfinite(values), values, values[0])
+        log = newton_step(objective, own.log, values[0], *_derivatives(values))
+        return HyperState(log, (own.log, *_derivatives(evidences)))
 
-    def _bounds(self, state: State) -> tuple[Array, Array] | None:
-        """The logs of the prior's bounds, unless it allows every positive number."""
-        support = state.priors[self.name].support
-        low, high = (
-            np.mean(np.atleast_1d(getattr(support, name, default)), axis=0)  # over draws
-            for name, default in [("lower_bound", 0.0), ("upper_bound", np.inf)]
+    def quantiles(self, state: State, own: HyperState, ranks: np.ndarray) -> np.ndarray:
+        """Logs at some ranks, under the prior times the evidence's second-order expansion."""
+        at, slope, curvature = own.expansion
+        curvature, prior = np.maximum(curvature, 0), self.log_prior(state, own.log + _STENCIL)
+        precision = curvature + np.nan_to_num(_derivatives(prior)[1], posinf=0)
+        grid = own.log + _GRID / np.sqrt(np.maximum(precision, 1))
+        density = (grid - at) * (slope - curvature * (grid - at) / 2) + self.log_prior(state, grid)
+        mass = np.exp(density - density.max(axis=0)).cumsum(axis=0)
+        found = list(map(np.searchsorted, mass.T, (ranks * mass[-1]).T))
+        return np.take_along_axis(grid, np.transpose(found), axis=0)
+
+    def _joined(self, values: Sequence[Array]) -> np.ndarray:
+        pairs = zip(values, self.shapes.values(), strict=True)
+        return np.concatenate(
+            [np.broadcast_to(x, shape).ravel() for x, shape in pairs], dtype=float
         )
-        if np.all(low <= 0) and np.all(high == np.inf):
-            return None
-        return np.log(np.maximum(low, SMALLEST)), np.log(high)
-
-    def _objective(self, state: State, evidence: Evidence) -> Evidence:
-        shape = np.shape(state.value[self.name])
-        return lambda logs: sum_to(evidence(np.exp(logs)), shape, 1) + self.log_prior(state, logs)

@@ -3,18 +3,24 @@
 import numpy as np
 
 from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.inference.blocks.gamma import GammaBlock
 from contim_ppl.inference.blocks.state import State
-from contim_ppl.inference.blocks.weights import GammaBlock
+from contim_ppl.support.newton import newton_step
+
+_FREEDOM = 8  # of the proposal
 
 
 class Rescaling:
     """Trades node weights against their terms' scales, which leaves every rate as it is.
 
-    Only the priors decide this direction, and the blocks alone would crawl along it.
+    Only the priors decide this direction, and the blocks alone would crawl along it. If each site
+    is multiplied by exp(p·x), then x has the log density Σ shape·p·x − rate·site·exp(p·x).
     """
 
     def __init__(self, weights: GammaBlock, scales: list[tuple[GammaBlock, int]]) -> None:
-        self.weights, self.scales = weights, scales
+        self._blocks = [weights, *(block for block, _ in scales)]
+        self._powers = np.array([1.0, *(-degree for _, degree in scales)])
+        self._columns = (*weights.shape, 1)[1]
 
     @classmethod
     def find(
@@ -41,40 +47,55 @@ class Rescaling:
             scales.append((own[0], degree))
         return cls(weights, scales)
 
-    def apply(self, state: State, rng: np.random.Generator | None = None) -> None:
-        """Go to the best trade, or with an `rng` make a Metropolis move along it."""
-        # The log density of u = log(factor) is Σ power·shape·u − rate·value·exp(power·u).
-        parts = []
-        for block, power in [(self.weights, 1), *((b, -degree) for b, degree in self.scales)]:
-            (shape, rate, _), value = block.prior(state), state.value[block.name]
-            rows = len(value) if power > 0 else 1
-            sums = [
-                np.einsum("nk->k", np.broadcast_to(x, value.shape).reshape(rows, -1))
-                for x in (shape, rate * value)
-            ]
-            parts.append((power, *sums))
-        mode = np.log(parts[0][1] / parts[0][2])
-        for _ in range(30):
-            bend = sum(power**2 * mass * np.exp(power * mode) for power, _, mass in parts)
-            slope = sum(
-                power * (shape - mass * np.exp(power * mode)) for power, shape, mass in parts
-            )
-            mode = mode + np.clip(slope / bend, -1, 1)
-            if np.abs(slope / bend).max() < 1e-10:
-                break
-        move = mode
-        if rng is not None:
-            # The proposal is a Student t on the mode, the same from every point of the line.
-            def log_ratio(u: np.ndarray) -> np.ndarray:
-                target = sum(
-                    power * shape * u - mass * np.exp(power * u) for power, shape, mass in parts
-                )
-                return target + 4.5 * np.log1p((u - mode) ** 2 * bend / 8)
+    def update(self, state: State) -> State:
+        """A Newton step towards the best trade."""
+        return self._moved(state, _Line(self._powers, *self._sums(state)).mode()[0])
 
-            move = mode + rng.standard_t(8, mode.shape) / np.sqrt(bend)
-            move = move * (
-                rng.standard_exponential(mode.shape) > log_ratio(0 * mode) - log_ratio(move)
-            )
-        self.weights.rescale(state, np.exp(move))
-        for block, degree in self.scales:
-            block.rescale(state, np.exp(-degree * move).reshape(block.shape))
+    def draw(self, state: State, rng: np.random.Generator) -> State:
+        """Independence Metropolis, from a Student t that is the same all along the line."""
+        line = _Line(self._powers, *self._sums(state))
+        mode, curvature = line.mode(line.mode(np.log(line.shapes[0] / line.masses[0]))[0])
+        both = np.zeros((2, self._columns))
+        both[1] = mode + rng.standard_t(_FREEDOM, self._columns) / np.sqrt(curvature)
+        proposal = -(_FREEDOM + 1) / 2 * np.log1p((both - mode) ** 2 * (curvature / _FREEDOM))
+        here, there = line.log_density(both) - proposal
+        return self._moved(
+            state, both[1] * (rng.standard_exponential(self._columns) > here - there)
+        )
+
+    def _sums(self, state: State) -> np.ndarray:
+        """Σ shape and Σ rate × site over the nodes, shape (2, sites, components)."""
+        sums = np.empty((2, len(self._blocks), self._columns))
+        for index, block in enumerate(self._blocks):
+            (shape, rate), mean = block.prior(state), state.mean[block.name]
+            both = np.empty((2, *mean.shape))
+            both[0], both[1] = shape, rate * mean
+            both = both.reshape(2, -1, self._columns)
+            sums[:, index] = np.ones(both.shape[1]) @ both
+        return sums
+
+    def _moved(self, state: State, x: np.ndarray) -> State:
+        for block, factor in zip(self._blocks, np.exp(np.outer(self._powers, x)), strict=True):
+            state = block.rescaled(state, factor.reshape(block.shape) if block.is_scale else factor)
+        return state
+
+
+class _Line:
+    """The log density of x."""
+
+    def __init__(self, powers: np.ndarray, shapes: np.ndarray, masses: np.ndarray) -> None:
+        self.powers, self.shapes, self.masses, self._slope = powers, shapes, masses, powers @ shapes
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        return self._slope * x - self._masses_at(x).sum(axis=-2)
+
+    def mode(self, start: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """One Newton step from a start, or from zero; and the curvature there."""
+        x = 0 * self._slope if start is None else start
+        masses = self._masses_at(x)
+        value, curvature = self._slope * x - masses.sum(axis=0), self.powers**2 @ masses
+        gradient = self._slope - self.powers @ masses
+        return newton_step(self.log_density, x, value, gradient, curvature), curvature
+
+    def _masses_at(self, x: np.ndarray) -> np.ndarray:
+        return self.masses * np.exp(self.powers[:, None] * x[..., None, :])

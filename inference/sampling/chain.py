@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from contim_ppl.inference.blocks.engine import Engine
+from contim_ppl.inference.blocks.gradient import gradient_of
 from contim_ppl.inference.variational.ascent import ascend
 from contim_ppl.inference.variational.start import start
 
@@ -30,20 +31,21 @@ class Chain:
         values: dict[str, Any] | None = None,
         ridge_moves: bool = True,
     ) -> None:
-        self.engine, self.rng, self.num_warmup, self._ridge_moves = (
-            engine,
-            rng,
-            num_warmup,
-            ridge_moves,
-        )
+        self.engine, self.rng, self.num_warmup = engine, rng, num_warmup
+        self._ridge_moves = ridge_moves
         fitted = None if values else ascend(engine, start(engine, rng), _ASCENT_SWEEPS, 1e-4).state
-        self.state = engine.state_at(fitted.value if fitted else values or {})
-        if block := engine.gradient:
-            deviation = fitted.spread[block.name][0] if fitted else None
-            counts, seed = engine.allocate(self.state, rng), int(rng.integers(2**31))
-            block.start_sampling(self.state, counts, num_warmup, seed, deviation)
+        self.state = engine.state_at(engine.sites(fitted) if fitted else values or {})
+        if engine.gradient:
+            deviation = gradient_of(fitted).deviation if fitted else None
+            (state, _, counts), seed = engine.allocate(self.state, rng), int(rng.integers(2**31))
+            self.state = engine.gradient.with_nuts(state, counts, num_warmup, seed, deviation)
+
+    @property
+    def divergences(self) -> int:
+        """How many transitions of NUTS have diverged since warm-up."""
+        return self.state.gradient.divergences if self.state.gradient else 0
 
     def step(self) -> None:
         """One sweep."""
-        self.state.adapting = self.state.iteration < self.num_warmup
-        self.engine.sweep(self.state, self.rng, self._ridge_moves)
+        adapting = self.state.iteration < self.num_warmup
+        self.state = self.engine.sweep(self.state, self.rng, adapting, self._ridge_moves)

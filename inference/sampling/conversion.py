@@ -165,7 +165,7 @@ def _from_samples(engine: Engine, method: str, samples: dict[str, Any], **detail
         np.maximum(draws[name], np.finfo(draws[name].dtype).tiny, out=draws[name])
     labels = None
     if plan.labels:
-        kinds = range(len(engine.wiring.label_prior))
+        kinds = range(len(engine.factor_map.label_prior))
         drawn = samples[plan.labels][..., engine.order.rows]
         labels = [np.column_stack([(z == k).mean(0) for k in kinds]) for z in drawn]
     chains = samples[next(iter(plan.shapes))].shape[:2]

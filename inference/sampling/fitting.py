@@ -20,8 +20,8 @@ from contim_ppl.inference.assembly.draws import (
 )
 from contim_ppl.inference.assembly.results import MOST_RATES, build_fit, variable_name
 from contim_ppl.inference.blocks.engine import Engine
-from contim_ppl.inference.sampling.parallel_chains import Sweep, run_chains
-from contim_ppl.inference.sampling.worker import WorkerLostError
+from contim_ppl.inference.sampling.chain import Chain
+from contim_ppl.inference.sampling.parallel_chains import run_chains
 from contim_ppl.inference.tracing.fingerprint import differences
 from contim_ppl.inference.tracing.limits import check_run, check_size
 from contim_ppl.inference.tracing.precision import leaves_no_trace
@@ -47,9 +47,9 @@ def gibbs(
 ) -> Fit:
     """Draw from a model's posterior by Pólya-Gamma Gibbs sampling.
 
-    Chains run side by side on the available cores, in processes of their own if the run is long.
-    Ctrl-C stops them and returns the draws so far. If the chains disagree, diverge or hold too few
-    effective draws, `converged` is False and it warns.
+    Chains run side by side on the available cores. Ctrl-C stops them and returns the draws so far.
+    If the chains disagree, diverge or hold too few effective draws,
+    `converged` is False and it warns.
 
     Args:
         model: A NumPyro program `model(events, **options)` that observes an `EdgeProcess`.
@@ -81,22 +81,23 @@ def gibbs(
         check_size(engine.plan.program, kept_bytes)
         record = _Record(engine, len(starts), len(wanted))
         rngs = np.random.default_rng([seed, earlier]).spawn(len(starts))
-        settings = [(rng, num_warmup, x, ridge_moves) for rng, x in zip(rngs, starts, strict=True)]
         total = wanted.stop * len(starts)
         with tqdm(desc="gibbs", total=total, unit=" sweeps", disable=not progress_bar) as bar:
 
-            def report(number: int, sweep: Sweep | None) -> None:
-                if sweep:
-                    record.add(number, sweep)
+            def report(number: int, chain: Chain) -> None:
+                if chain.state.iteration - 1 in wanted:
+                    record.add(number, chain)
                 bar.update()
 
+            both = zip(rngs, starts, strict=True)
+            chains = [Chain(engine, rng, num_warmup, values, ridge_moves) for rng, values in both]
             try:
-                run_chains(engine, settings, wanted, kept_bytes, report)
-            except (KeyboardInterrupt, WorkerLostError) as cause:
+                run_chains(chains, wanted.stop, report)
+            except KeyboardInterrupt:
                 if not (kept := min(record.kept)):
                     raise
                 message = f"Interrupted with {kept} draws per chain. To go on, pass resume=."
-                warnings.warn(f"{cause} {message}".strip(), ConvergenceWarning, stacklevel=3)
+                warnings.warn(message, ConvergenceWarning, stacklevel=3)
         fit = record.fit(reorder=not resume)
     fit = _joined(resume, fit, room) if resume else fit
     problems = [
@@ -121,17 +122,17 @@ class _Record:
         self._labels: list[Any] = [0.0] * chains
         self._divergences = [0] * chains
 
-    def add(self, number: int, sweep: Sweep) -> None:
-        place = number, self.kept[number]
+    def add(self, number: int, chain: Chain) -> None:
+        place, sites = (number, self.kept[number]), self._engine.sites(chain.state)
         for name, draws in self._draws.items():
-            draws[place] = sweep.sites[name]
+            draws[place] = sites[name]
             if draws.dtype == np.float32:
                 np.maximum(draws[place], 1e-37, out=draws[place])
-        for cells, own in zip(self._cells, sweep.cells, strict=True):
-            cells[place] = own
-        if sweep.labels is not None:
-            self._labels[number] += sweep.labels
-        self._divergences[number] = sweep.divergences
+        for cells, term in zip(self._cells, chain.state.terms, strict=True):
+            cells[place] = term.cells()
+        if chain.state.labels:
+            self._labels[number] += chain.state.labels.labels
+        self._divergences[number] = chain.divergences
         self.kept[number] += 1
 
     def fit(self, reorder: bool) -> Fit:

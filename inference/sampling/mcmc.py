@@ -231,19 +231,19 @@ class _Chains:
         key = _chain_key(number, z)
         if i and (known := self.running.pop(key, None) or self.finished.get(key)):
             chain = copy.copy(known)
-            chain.state, chain.rng = known.state.copy(), rng
+            chain.rng = rng
         else:
             values = (
                 {n: z[n] for n in plan.shapes if n != plan.labels} if i or self.has_start else None
             )
             chain = Chain(self.engine, rng, max(self.num_warmup - i, 0), values, self.ridge_moves)
-        divergences = chain.state.divergences
+        divergences = chain.divergences
         chain.step()
+        sites = self.engine.sites(chain.state)
+        if plan.labels and chain.state.labels:
+            sites[plan.labels] = self.engine.order.as_recorded(chain.state.labels.labels.argmax(1))
         for name in plan.shapes:
-            if name == plan.labels:
-                value = self.engine.order.as_recorded(chain.state.labels.argmax(1))
-            else:
-                value = chain.state.value[name]
+            value = sites[name]
             if name in plan.bindings or name == plan.label_probs:
                 value = np.maximum(value, np.finfo(z[name].dtype).tiny)
             z[name] = np.asarray(value, z[name].dtype)
@@ -251,7 +251,7 @@ class _Chains:
         for name, value in evaluate(plan.graph.deterministic, z).items():
             z[name] = value.astype(z[name].dtype)
         self.running[_chain_key(number, z)] = chain
-        return z, chain.state.divergences > divergences
+        return z, chain.divergences > divergences
 
 
 def _chain_key(number: int, z: Sites) -> bytes:

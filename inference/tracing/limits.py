@@ -4,12 +4,11 @@ import math
 import os
 
 from contim_ppl.inference.tracing.program import Program
-from contim_ppl.support.machine import check_memory, cpu_quota, free_memory
+from contim_ppl.support.machine import check_memory, cpu_quota
 
 _MOST_DRAWS = 100_000_000  # days of sweeps, even for the smallest model
 _PEAK_OVER_KEPT = 1.5  # aligning the draws and deriving variables from them takes copies
 _BYTES_AT_REST = 300_000_000  # Python with the libraries imported
-_BYTES_OF_A_PROCESS = 700_000_000  # JAX with compiled code
 
 
 def estimated_bytes(program: Program) -> int:
@@ -49,12 +48,6 @@ def check_size(program: Program, kept_bytes: float = 0) -> None:
     check_memory(needed, "This fit", remedy)
     remedy = "Lower num_samples, or memory_for_draws in gibbs and vi."
     check_memory(needed + _PEAK_OVER_KEPT * kept_bytes, "With its kept draws, this fit", remedy)
-
-
-def room_for_copies(program: Program, kept_bytes: float = 0) -> int:
-    """How many further processes could each hold this fit, in half of what the draws leave free."""
-    free = max(free_memory() - _PEAK_OVER_KEPT * kept_bytes, 0)
-    return int(free / 2 / (estimated_bytes(program) + _BYTES_OF_A_PROCESS))
 
 
 def usable_cores() -> int:

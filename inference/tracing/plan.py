@@ -40,15 +40,15 @@ class Binding(NamedTuple):
     shape: tuple[int, ...]
     places: np.ndarray | None
 
-    def spread(self, value: Array, draws: tuple[int, ...] = ()) -> Array:
+    def gather(self, value: Array, draws: tuple[int, ...] = ()) -> Array:
         """A site's value, with leading axes `draws`, in the slot's shape."""
         if self.places is None:
             return value.reshape(draws + self.shape)
         xp, flat = namespace(value), value.reshape(*draws, -1)
         return xp.concatenate([flat, xp.ones((*draws, 1), flat.dtype)], axis=-1)[..., self.places]
 
-    def collect(self, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        """The transpose of `spread`."""
+    def scatter(self, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """The transpose of `gather`."""
         if self.places is None:
             return values.reshape(shape)
         size = int(np.prod(shape))

@@ -7,6 +7,7 @@ import numpy as np
 
 from contim_ppl.building.terms import Factors
 from contim_ppl.inference.blocks.engine import Engine, check_finite
+from contim_ppl.inference.blocks.gradient import gradient_of
 from contim_ppl.inference.blocks.state import State
 
 _WINDOW = 6  # sweeps over which the gain is judged
@@ -31,20 +32,17 @@ def ascend(
     report: Callable[[float], None] = lambda elbo: None,
 ) -> Ascent:
     """Sweep until the ELBO gains less than `tolerance` per event and sweep."""
-    elbo, counts = engine.expect(state)
+    state, elbo, counts = engine.expect(state)
     check_finite(elbo)
     history, previous, streak = [elbo], state, 0
     enough = tolerance * _WINDOW * max(len(engine.risk.scored), 1)
     for _ in range(max_iterations):
-        state = state.copy()
-        engine.maximise(state, counts)
-        plain, elbo = state, -np.inf
+        plain, elbo = engine.maximise(state, counts), -np.inf
         if streak:
-            state = _pushed(engine, plain, previous, streak / (streak + 2))
-            elbo, counts = engine.expect(state)
+            pushed = _with_momentum(engine, plain, previous, streak / (streak + 2))
+            state, elbo, counts = engine.expect(pushed)
         if not elbo >= history[-1]:
-            state, streak = plain, 0
-            elbo, counts = engine.expect(state)
+            (state, elbo, counts), streak = engine.expect(plain), 0
             check_finite(elbo)
         previous, streak = plain, streak + 1
         history.append(elbo)
@@ -60,22 +58,18 @@ def recentre(engine: Engine, state: State) -> tuple[State, list[Factors]]:
     The bound charges for uncertainty, so its optimum starves weak components and flattens curves.
     These sweeps allocate by mean rates instead, after giving each starved component a second try.
     """
-    previous = state = state.copy()
-    for block in engine.weights:
-        if block.is_scale:
-            binding = block.bindings[0]
-            expected = binding.collect(state.expected(binding.term), block.shape)
-            least = np.sqrt(len(engine.risk.scored)) / expected.size / len(engine.wiring.specs)
-            # A component with next to no exposure would be sent far outside its prior.
-            most = np.divide(*block.prior(state)[:2]) / state.value[block.name]
-            block.rescale(state, np.maximum(np.minimum(least / (expected + 1e-300), most), 1))
-    before = np.array(np.inf)
+    for block in engine.scales:
+        expected = block.expected(state)
+        least = np.sqrt(len(engine.risk.scored)) / expected.size / len(state.terms)
+        # A component with next to no exposure would be sent far outside its prior.
+        most = np.divide(*block.prior(state)) / state.mean[block.name]
+        state = block.rescaled(state, np.maximum(np.minimum(least / (expected + 1e-300), most), 1))
+    previous, before = state, np.array(np.inf)
     for sweep in range(_RECENTRING_SWEEPS):
         plain, is_pushed = state, 1 < sweep < _RECENTRING_SWEEPS - 1
-        state = _pushed(engine, plain, previous, 0.6) if is_pushed else plain.copy()
-        log_sum, counts = engine.allocator.allocate(state, state.rate())
-        check_finite(log_sum)
-        engine.maximise(state, counts, to_mode=True)
+        state = _with_momentum(engine, plain, previous, 0.6) if is_pushed else plain
+        state, _, counts = engine.allocate(state)
+        state = engine.maximise(state, counts, to_mode=True)
         previous, totals = plain, np.concatenate([own.scale for own in counts])
         if sweep > 3 and (np.abs(totals - before) < _SETTLED * np.sqrt(totals + 1)).all():
             break
@@ -83,7 +77,7 @@ def recentre(engine: Engine, state: State) -> tuple[State, list[Factors]]:
     return state, counts
 
 
-def _pushed(engine: Engine, state: State, previous: State, momentum: float) -> State:
+def _with_momentum(engine: Engine, state: State, previous: State, momentum: float) -> State:
     """The state carried further along the way it came from the previous one."""
 
     def onward(now: np.ndarray, before: np.ndarray) -> np.ndarray:
@@ -91,19 +85,18 @@ def _pushed(engine: Engine, state: State, previous: State, momentum: float) -> S
         growth = np.clip(now / before, 0.3, 3) - 1
         return now * (1 + growth / ((1 / momentum - 1) / 2 * growth + 1 / momentum))
 
-    pushed = state.copy()
     for block in engine.weights:
-        name = block.name
-        mean = onward(state.value[name], previous.value[name])
-        block.set(pushed, mean, onward(state.spread[name], previous.spread[name]))
-    for curve in engine.curves:
-        if not curve.is_rhythm:
-            now = state.value[curve.name]
-            before = previous.value[curve.name] * np.minimum(
-                curve.scales(previous) / curve.scales(state), 3
+        mean = onward(state.mean[block.name], previous.mean[block.name])
+        shape = onward(state.weights[block.name].shape, previous.weights[block.name].shape)
+        state = block.at(state, mean, shape)
+    for curves in engine.curves:
+        if not curves.is_rhythm:
+            now, old = state.curves[curves.name], previous.curves[curves.name]
+            change = now.coefficients - old.coefficients * np.minimum(old.scales / now.scales, 3)
+            state = curves.at(
+                state, now._replace(coefficients=now.coefficients + momentum * change)
             )
-            curve.set(pushed, now + momentum * (now - before), state.spread[curve.name])
-    if block := engine.gradient:  # type: ignore[assignment]
-        now, before = state.value[block.name], previous.value[block.name]
-        block.set(pushed, now + momentum * (now - before), state.spread[block.name][0])
-    return pushed
+    if engine.gradient:
+        (point, deviation, *_), before = gradient_of(state), gradient_of(previous).point
+        state = engine.gradient.at(state, point + momentum * (point - before), deviation)
+    return state

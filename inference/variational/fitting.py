@@ -84,7 +84,7 @@ def vi(
             draws,
             (_CHAINS, length),
             cells=cells,
-            labels=None if state.labels is None else [state.labels],
+            labels=None if state.labels is None else [state.labels.labels],
             mean_rate=state.rate(),
             converged=not problem,
             problem=problem,

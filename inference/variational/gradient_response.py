@@ -13,9 +13,9 @@ from scipy.sparse.linalg import LinearOperator, cg
 from contim_ppl.building.terms import Factors
 from contim_ppl.inference.assembly.draws import Draws
 from contim_ppl.inference.blocks.engine import Engine
-from contim_ppl.inference.blocks.gradient import Given
+from contim_ppl.inference.blocks.gamma import GammaBlock
+from contim_ppl.inference.blocks.gradient import Given, gradient_of
 from contim_ppl.inference.blocks.state import State
-from contim_ppl.inference.blocks.weights import GammaBlock
 from contim_ppl.support.arrays import Array
 
 Energy = Callable[..., Array]
@@ -39,7 +39,7 @@ def draw_gradient_sites(
     block, plan = engine.gradient, engine.plan
     assert block is not None
     size = len(next(iter(draws.values())))
-    point, (deviation, _) = state.value[block.name], state.spread[block.name]
+    point, deviation, *_ = gradient_of(state)
     points = point + deviation * rng.standard_normal((size, block.size))
     is_small = np.repeat(
         [n <= _MOST_FOR_CURVATURE for n in block.sizes.values()], list(block.sizes.values())
@@ -50,10 +50,10 @@ def draw_gradient_sites(
     spread = block.given(state, counts, everything=True)._replace(collapsed=collapsed)
     priors = sorted({*plan.moving_priors, *collapsed})
     # Log means are the mode of this density wherever the factors are at their optimum.
-    logs = {name: np.log(state.value[name]) for name in plan.bindings if name not in collapsed}
+    logs = {name: np.log(state.mean[name]) for name in plan.bindings if name not in collapsed}
     given = spread._replace(log=spread.log | logs)
     flat, unflatten = ravel_pytree((point, logs))
-    fixed = {b.name: b.prior(state)[:2] for b in engine.weights if b.name not in priors}
+    fixed = {b.name: b.prior(state) for b in engine.weights if b.name not in priors}
 
     def energy(flat: Array, given: Given, offsets: Array = 0.0) -> Array:
         point, logs = unflatten(flat)
@@ -67,7 +67,9 @@ def draw_gradient_sites(
     times = jax.jit(
         lambda v, given: jax.jvp(lambda x: jax.grad(energy)(x, given), (flat,), (v,))[1]
     )
-    variances = ravel_pytree((deviation**2, {name: 1 / state.spread[name] for name in logs}))[0]
+    variances = ravel_pytree(
+        (deviation**2, {name: 1 / state.weights[name].shape for name in logs})
+    )[0]
     scale, given = np.sqrt(np.asarray(variances)), jax.device_put(given)
     # The curvature at a point misses a step. The factor's own precision has it, so make up to that.
     missed = np.zeros(len(flat))

@@ -4,8 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from contim_ppl.data.edges import EdgeEvents
-from contim_ppl.inference.blocks.engine import Engine, check_finite
-from contim_ppl.inference.blocks.sigmoid_gp import Spread
+from contim_ppl.inference.blocks.engine import Engine
 from contim_ppl.inference.blocks.state import State
 
 _SOFT_SWEEPS = 9
@@ -19,11 +18,10 @@ def start(engine: Engine, rng: np.random.Generator) -> State:
     Those sweeps allocate by mean rates. Geometric means would starve whichever component starts
     behind, before it has found its nodes.
     """
-    state, specs = engine.state_at({}), engine.wiring.specs
+    state, specs = engine.state_at({}), engine.factor_map.specs
     if engine.gradient:
-        point = state.value[engine.gradient.name] + rng.normal(0, 0.1, engine.gradient.size)
-        engine.gradient.set(state, point, np.full(len(point), 0.1))
-    state.spread |= {name: np.ones(engine.plan.shapes[name]) for name in engine.plan.hypers}
+        point = engine.gradient.centre + rng.normal(0, 0.1, engine.gradient.size)
+        state = engine.gradient.at(state, point, np.full(len(point), 0.1))
     memberships: dict[int, np.ndarray] = {}
     for block in engine.weights:
         binding = block.bindings[0]
@@ -32,34 +30,25 @@ def start(engine: Engine, rng: np.random.Generator) -> State:
             if spec.components not in memberships:
                 memberships[spec.components] = _memberships(engine.events, spec.components, rng)
             pattern = memberships[spec.components]
-        used = binding.collect(np.ones(binding.shape), block.shape)
-        pattern = np.where(used > 0, binding.collect(pattern, block.shape) / np.maximum(used, 1), 1)
-        block.set(state, state.value[block.name] * pattern)
-    for curve in engine.curves:
-        cells = len(curve.features)
-        state.spread[curve.name] = Spread(np.zeros((*curve.batch, cells)), np.zeros(curve.batch))
-        spec = specs[curve.terms[0]]
-        if spec.relation and not (curve.is_rhythm or spec.partners or spec.relation.by_sender):
-            state.set_factor(curve.name, _bumps(curve.batch, cells, rng))
-    _share_out(engine, state)
+        used = binding.scatter(np.ones(binding.shape), block.shape)
+        pattern = np.where(used > 0, binding.scatter(pattern, block.shape) / np.maximum(used, 1), 1)
+        state = block.rescaled(state, pattern)
+    for curves in engine.curves:
+        own = state.curves[curves.name]
+        state = curves.at(state, own._replace(variance=0 * own.latent, divergence=np.zeros(1)))
+        for name, terms in curves.terms.items():
+            spec, (*batch, cells) = specs[terms[0]], state.mean[name].shape
+            if spec.relation and not (curves.is_rhythm or spec.partners or spec.relation.by_sender):
+                state = state.with_means({name: _bumps(tuple(batch), cells, rng)})
+    for block in engine.scales:  # so that each term expects an equal share of the events
+        expected = block.expected(state)
+        wanted = max(len(engine.risk.scored), 1) / len(specs) / expected.size
+        ratio = np.divide(wanted, expected, np.ones(block.shape), where=expected > 0)
+        state = block.rescaled(state, ratio)
     for _ in range(_SOFT_SWEEPS if any(size > 1 for size in memberships) else 2):
-        log_sum, counts = engine.allocator.allocate(state, state.rate())
-        check_finite(log_sum)
-        engine.maximise(state, counts)
+        state, _, counts = engine.allocate(state)
+        state = engine.maximise(state, counts)
     return state
-
-
-def _share_out(engine: Engine, state: State) -> None:
-    """Set the scales so that each term expects an equal share of the events."""
-    terms = len(engine.wiring.specs)
-    for block in engine.weights:
-        if block.is_scale:
-            binding = block.bindings[0]
-            expected = binding.collect(state.expected(binding.term), block.shape)
-            wanted = max(len(engine.risk.scored), 1) / terms / expected.size
-            block.rescale(
-                state, np.divide(wanted, expected, np.ones(block.shape), where=expected > 0)
-            )
 
 
 def _bumps(batch: tuple[int, ...], cells: int, rng: np.random.Generator) -> np.ndarray:

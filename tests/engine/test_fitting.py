@@ -17,8 +17,9 @@ from networks import KINDS, every_term, tiny_network
 import contim_ppl as cp
 from contim_ppl import relations
 from contim_ppl.inference.sampling import fitting as sampling
-from contim_ppl.inference.sampling import parallel_chains as crews
-from contim_ppl.inference.sampling.worker import Worker
+from contim_ppl.inference.sampling import parallel_chains
+from contim_ppl.inference.tracing.graph import Graph
+from contim_ppl.inference.tracing.program import Program
 from contim_ppl.likelihood.periods import strongest_period
 
 models = cp.models
@@ -183,35 +184,17 @@ def test_draws_are_thinned_to_their_memory():
     assert result.sites.sizes["draw"] == 10
 
 
-@pytest.fixture
-def workers(monkeypatch):
-    """Two cores, and processes for however short a run. Lists the workers that took a chain."""
-    used, call = set(), Worker.call
-
-    def recording(worker, function, *arguments):
-        if function is crews.Crew.add:
-            used.add(worker)
-        return call(worker, function, *arguments)
-
-    monkeypatch.setattr(crews, "usable_cores", lambda: 2)
-    monkeypatch.setattr(crews, "room_for_copies", lambda program, kept_bytes: 2)
-    monkeypatch.setattr(crews, "_FEWEST_SWEEPS_FOR_PROCESSES", 0)
-    monkeypatch.setattr(Worker, "call", recording)
-    return used
-
-
-def test_chains_in_processes_give_the_draws_of_chains_in_this_one(workers, monkeypatch):
+def test_chains_side_by_side_give_the_draws_of_chains_in_turns(monkeypatch):
     options = {"components": 2, "num_chains": 3}
-    apart = sample(lambda *args, **kwargs: models.np_hp_c(*args, **kwargs), EVENTS, **options)
-    assert len(workers) == 2
-    assert not any(worker.is_alive for worker in workers)
-    monkeypatch.setattr(crews, "usable_cores", lambda: 1)
+    monkeypatch.setattr(parallel_chains, "usable_cores", lambda: 2)
+    apart = sample(models.np_hp_c, EVENTS, **options)
+    monkeypatch.setattr(parallel_chains, "usable_cores", lambda: 1)
     together = sample(models.np_hp_c, EVENTS, **options)
     assert apart.posterior.equals(together.posterior)
     np.testing.assert_array_equal(apart.labels, together.labels)
 
 
-def test_a_program_that_another_process_would_read_otherwise_stays_in_this_one(workers):
+def test_a_program_may_hold_a_lock_or_be_changed_by_a_handler_around_the_call():
     lock = threading.Lock()
 
     def unpicklable(events):
@@ -222,7 +205,6 @@ def test_a_program_that_another_process_would_read_otherwise_stays_in_this_one(w
     with numpyro.handlers.condition(data={"pi_scale": np.array([0.1])}):
         result = sample(models.np_pp, EVENTS, components=1, ridge_moves=False)
     assert "pi_scale" not in result.sites
-    assert not workers
 
 
 EDITABLE = """
@@ -236,13 +218,13 @@ def model(events):
 """
 
 
-def test_a_module_changed_since_its_import_is_fitted_as_it_now_is(workers, tmp_path, monkeypatch):
+def test_a_change_to_a_module_since_its_import_shows_in_the_signature(tmp_path, monkeypatch):
     (tmp_path / "editable.py").write_text(EDITABLE)
     monkeypatch.syspath_prepend(tmp_path)
     module = importlib.import_module("editable")
 
     def signature():
-        layout, numbers = crews._new_crew(module.model, EVENTS, {}).signature()
+        layout, numbers = Graph(Program(module.model, EVENTS, {})).signature()
         return layout, numbers.tolist()
 
     before = signature()
@@ -251,24 +233,6 @@ def test_a_module_changed_since_its_import_is_fitted_as_it_now_is(workers, tmp_p
     for name, value in edits.items():
         monkeypatch.setattr(module, name, value)
         assert before != (before := signature()), name
-    sample(module.model, EVENTS, ridge_moves=False)
-    assert not workers
-
-
-def test_a_lost_worker_leaves_the_draws_so_far(workers, monkeypatch):
-    add = sampling._Record.add
-
-    def killing(record, *arguments):
-        add(record, *arguments)
-        if min(record.kept) >= 5:
-            next(iter(workers))._process.kill()
-
-    monkeypatch.setattr(sampling._Record, "add", killing)
-    options = {"num_warmup": 0, "num_samples": 20_000, "ridge_moves": False, "progress_bar": False}
-    with pytest.warns(cp.ConvergenceWarning) as caught:
-        result = cp.gibbs(models.np_pp, EVENTS, components=1, **options)
-    assert any("process ended" in str(warning.message) for warning in caught)
-    assert 5 <= result.sites.sizes["draw"] < 20_000
 
 
 @pytest.fixture
@@ -280,10 +244,7 @@ def ctrl_c():
 
 
 @pytest.mark.usefixtures("ctrl_c")
-@pytest.mark.parametrize("fewest_for_processes", [0, np.inf])
-def test_an_interrupted_run_keeps_its_draws_and_can_go_on(
-    fewest_for_processes, workers, monkeypatch
-):
+def test_an_interrupted_run_keeps_its_draws_and_can_go_on(monkeypatch):
     add, calls = sampling._Record.add, itertools.count()
 
     def interrupting(record, *arguments):
@@ -292,13 +253,9 @@ def test_an_interrupted_run_keeps_its_draws_and_can_go_on(
             _thread.interrupt_main()
 
     monkeypatch.setattr(sampling._Record, "add", interrupting)
-    monkeypatch.setattr(crews, "_FEWEST_SWEEPS_FOR_PROCESSES", fewest_for_processes)
     first = sample(models.np_pp, EVENTS, components=1, num_samples=20_000, ridge_moves=False)
     kept = first.sites.sizes["draw"]
     assert 30 <= kept < 20_000
-    assert len(workers) == (0 if fewest_for_processes else 2)
-    assert not any(worker.is_alive for worker in workers)
-    monkeypatch.setattr(crews, "usable_cores", lambda: 1)
     longer = sample(models.np_pp, EVENTS, components=1, resume=first)
     assert longer.sites.sizes["draw"] == kept + 10
     assert longer.sites.isel(draw=slice(kept)).equals(first.sites)

@@ -14,7 +14,6 @@ from contim_ppl.building.relations import Edges
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.distributions.simulation import Simulator, with_window
 from contim_ppl.inference.blocks.engine import Engine
-from contim_ppl.inference.blocks.weights import Exposure
 from contim_ppl.likelihood.exposure import Exposures
 from contim_ppl.likelihood.prediction import Prediction
 from contim_ppl.support.arrays import stable_order
@@ -50,7 +49,7 @@ def test_a_pass_over_few_of_many_nodes_agrees_with_the_oracle():
     oracle = Oracle(numbers(process), events)
     assert log_prob(process, events) == pytest.approx(oracle.log_likelihood(), rel=1e-10)
     engine = Engine.of(cp.models.np_hp, events, {"components": 2})
-    _, counts = engine.allocator.allocate(state := engine.state_at(values), state.rate())
+    counts = engine.allocate(engine.state_at(values)).counts
     for end, nodes in [("sender", events.source), ("receiver", events.target)]:
         found = sum(getattr(own, end).sum(axis=1) for own in counts)
         np.testing.assert_allclose(found, np.bincount(nodes, minlength=14), atol=1e-12)
@@ -88,8 +87,8 @@ def test_label_bound_is_just_under_the_enumerated_likelihood():
     engine = Engine.of(model, events, options)
     state, bounds = engine.state_at(values), []
     for _ in range(20):
-        bound, _ = engine.allocator.allocate(state, state.rate())
-        bounds.append(bound - sum(state.expected(term).sum() for term in range(2)))
+        state, bound, _ = engine.allocate(state)
+        bounds.append(bound - sum(state.terms[term].expected().sum() for term in range(2)))
     assert np.diff(bounds).min() > -1e-10
     assert exact - 0.5 < bounds[-1] <= exact
 
@@ -126,25 +125,21 @@ def test_counts_and_exposures_are_the_gradient_of_log_prob(kind):
     engine = Engine.of(every_term, events, {})
     assert not engine.plan.gradient
     state = engine.state_at(values)
-    _, counts = engine.allocator.allocate(state, state.rate())
+    counts = engine.allocate(state).counts
 
     def density(values):
         return engine.plan.program.run(values).process.log_prob(events)
 
     gradient = jax.jit(jax.grad(density))(values)
     for block in engine.weights:
-        exposure = Exposure(state, block, block.bindings).at()
+        exposure = block.exposure(state, block.bindings)
         expected = block.count(counts) / values[block.name] - exposure
         np.testing.assert_allclose(gradient[block.name], expected, atol=1e-9, err_msg=block.name)
-    for curve in engine.curves:
-        count, exposure = (
-            engine.rhythm_data(state) if curve.is_rhythm else curve.data(state, counts)
-        )
-        height = state.mean[curve.name]
-        expected = (
-            ((count - exposure * height) * (1 - height)) @ curve.features * curve.scales(state)
-        )
-        np.testing.assert_allclose(gradient[curve.name], expected, atol=1e-9, err_msg=curve.name)
+    for curves in engine.curves:
+        count, exposure, *_ = engine.cell_data(curves, state, counts)
+        height, scales = curves.stacked(state.mean), state.curves[curves.name].scales
+        expected = ((count - exposure * height) * (1 - height)) @ curves.features.T * scales
+        np.testing.assert_allclose(curves.stacked(gradient), expected, atol=1e-9)
     nudged = values | {"pi": values["pi"] * (1 + 1e-6)}
     change = jax.jit(density)(nudged) - log_prob(process, events)
     assert change == pytest.approx(1e-6 * np.vdot(gradient["pi"], values["pi"]), rel=1e-3)

@@ -96,13 +96,13 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_limits_are_found_wherever_they_are_set(host, layout):
     host(*LAYOUTS[layout])
-    assert (machine.total_memory(), machine.free_memory()) == (4 * GB, 3 * GB)
+    assert machine.total_memory() == 4 * GB
     assert (machine.cpu_quota(), limits.usable_cores()) == (2.5, 3)
 
 
 @pytest.mark.usefixtures("host")
 def test_without_control_groups_the_machine_is_the_limit():
-    assert (machine.total_memory(), machine.free_memory()) == (64 * GB, 50 * GB)
+    assert machine.total_memory() == 64 * GB
     assert limits.usable_cores() == 16
 
 
@@ -117,7 +117,6 @@ def test_kept_draws_count(host):
     limits.check_size(program, GB)
     with pytest.raises(MemoryError, match=r"may use 4\.0 GB.*memory_for_draws"):
         limits.check_size(program, 3 * GB)
-    assert [limits.room_for_copies(program, kept) for kept in (0, GB, 9 * GB)] == [2, 1, 0]
 
 
 def test_a_fit_that_cannot_be_held_is_refused(host):

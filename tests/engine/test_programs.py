@@ -115,14 +115,14 @@ def test_gradient_sites_get_the_gradient_of_the_programs_log_density():
     engine = Engine.of(hierarchical, EVENTS, {})
     assert engine.plan.gradient == ["shape", "pull", "beta", "u"]
     state, block = engine.state_at(values), engine.gradient
-    given = block.given(state, engine.allocator.allocate(state, state.rate())[1])
+    given = block.given(state, engine.allocate(state).counts)
 
     def whole(point):
         own = {"shape": jnp.exp(point[0]), "pull": jnp.exp(point[1]), "beta": point[2]}
         sites = values | own | {"u": jnp.exp(point[3:])}
         return log_density(hierarchical, (EVENTS,), {}, sites)[0] + point.sum() - point[2]
 
-    point = state.value[block.name]
+    point = state.gradient.point
     ours = jax.jit(jax.grad(lambda point: block.log_density(point[None], given)))(point)
     np.testing.assert_allclose(ours, jax.jit(jax.grad(whole))(point), rtol=1e-8)
 

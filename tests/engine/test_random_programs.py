@@ -13,7 +13,6 @@ from scipy import stats
 import contim_ppl as cp
 from contim_ppl.inference.blocks.engine import Engine
 from contim_ppl.inference.blocks.hypers import Hyper
-from contim_ppl.inference.blocks.weights import Exposure
 
 EVENTS = tiny_network(size=40, nodes=NODES)
 SEEDS = [pytest.param(seed, marks=pytest.mark.slow if seed >= 8 else ()) for seed in range(110)]
@@ -21,15 +20,16 @@ SEEDS = [pytest.param(seed, marks=pytest.mark.slow if seed >= 8 else ()) for see
 
 def engine_log_density(engine, state, trace):
     """Put together from what the blocks sample by, and from nothing else."""
-    plan, value = engine.plan, state.value
-    total = engine.wiring.constant + engine.allocator.allocate(state, state.rate())[0]
-    total -= sum(state.expected(term).sum() for term in range(len(plan.specs)))
+    plan, value = engine.plan, engine.sites(state)
+    total = engine.factor_map.constant + engine.allocate(state).log_sum
+    total -= sum(state.terms[term].expected().sum() for term in range(len(plan.specs)))
     for block in engine.weights:
-        shape, rate, _ = block.prior(state)
+        shape, rate = block.prior(state)
         total += stats.gamma.logpdf(value[block.name], shape, scale=1 / rate).sum()
     total += sum(stats.norm.logpdf(value[name]).sum() for name in plan.curves)
-    total += sum(Hyper(name).bound(state) - np.log(value[name]).sum() for name in plan.hypers)
-    total += state.spread[engine.gradient.name][1] if engine.gradient else 0
+    for name, log in engine.hyper_logs(state).items():
+        total += Hyper(engine.factor_map, [name]).log_prior(state, log.ravel()).sum() - log.sum()
+    total += state.gradient.log_density if engine.gradient else 0
     for site in map(trace.get, plan.gradient):
         transform = biject_to(site["fn"].support)
         total -= np.sum(transform.log_abs_det_jacobian(transform.inv(site["value"]), site["value"]))
@@ -56,10 +56,10 @@ def check(seed):
         assert np.isfinite(wanted)
         assert engine_log_density(engine, state, trace) == pytest.approx(float(wanted), rel=1e-9)
         # A closed form must also be the right conditional, whose slope the density gives.
-        counts = engine.allocator.allocate(state, state.rate())[1]
+        counts = engine.allocate(state).counts
         for block in engine.weights:
-            (shape, rate, _), own = block.prior(state), values[block.name]
-            load = own * (rate + Exposure(state, block, block.bindings).at())
+            (shape, rate), own = block.prior(state), values[block.name]
+            load = own * (rate + block.exposure(state, block.bindings))
             ours = shape - 1 + block.count(counts) - load
             np.testing.assert_allclose(
                 ours, own * slopes[block.name], 1e-7, 1e-9 * (1 + load.max())

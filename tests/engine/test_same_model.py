@@ -140,7 +140,7 @@ def test_a_site_inside_scan_can_be_fixed_from_within_or_around_the_call():
         engines.append(engine_of(scanned))
     for engine in engines:
         assert not engine.plan.shapes
-        np.testing.assert_array_equal(engine.wiring.reading.rest[0, "sender"][0], data["rates"])
+        np.testing.assert_array_equal(engine.factor_map.reading.rest[0, "sender"][0], data["rates"])
 
 
 def test_a_site_inside_cond_is_fitted():

@@ -105,7 +105,7 @@ def test_the_compensator_agrees_with_the_oracle():
 
 @pytest.mark.parametrize("term", [0, 1, 4])
 def test_the_gibbs_scan_agrees_with_the_oracle(term):
-    """A node's exposure through its lower partners is the integral of those pairs' rates."""
+    """The scan's links add up to the integral of each pair's rate."""
     events = tiny_network("stays", size=8)
     rate = rate_of(events)
     factors = rate.factors[term]
@@ -115,10 +115,14 @@ def test_the_gibbs_scan_agrees_with_the_oracle(term):
     for (low, high), (i, j) in itertools.product(oracle.pieces(), np.ndindex(4, 4)):
         if oracle.at_risk(i, j, t := (low + high) / 2):
             expected[i, j] += (high - low) * oracle.by_term(i, j, t)[term]
-    for among, mask in {"lower": np.tri(4, k=-1), "higher": np.tri(4, k=-1).T}.items():
-        pull = exposure.pairs.ordered_pull("sender", factors, exposure.load(factors), among)
-        found = pull(factors.receiver) * factors.sender * exposure.share
-        np.testing.assert_allclose(found, (expected * mask[..., None]).sum(axis=1), atol=1e-12)
+    links, sums = exposure.pairs.links, []
+    load = exposure.unit_load(factors.curve) * factors.scale
+    for end, (node, link) in zip(("sender", "receiver"), links.summands, strict=True):
+        own = exposure.pairs.coefficients(end, factors, load) * getattr(factors, end)[node]
+        np.add.at(total := np.zeros((4, links.size, 2)), (node, link), own)
+        sums.append(total)
+    found = np.einsum("ilk,jlk,ij->ijk", *sums, 1 - np.eye(4)) * exposure.share
+    np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
 def test_a_week_of_shifts_is_forecast_exactly_and_survives_saving(tmp_path):

@@ -41,6 +41,16 @@ def failures(before, after):
     return {name: round(z, 1) for name, z in shifts(before, after).items() if z > LIMIT}
 
 
+def with_tuning(state, tuned):
+    """A state with the step sizes and proposals of another."""
+    weights = {n: w._replace(proposal=tuned.weights[n].proposal) for n, w in state.weights.items()}
+    curves = {
+        name: state.curves[name]._replace(leapfrog=own.leapfrog, proposals=own.proposals)
+        for name, own in tuned.curves.items()
+    }
+    return state._replace(weights=weights, curves=curves)
+
+
 class Geweke:
     """Exact joint draws of a model's sites, labels and events, to try transitions on."""
 
@@ -54,7 +64,7 @@ class Geweke:
             chain = Chain(reference, rng, 20, {name: draws[name][-1] for name in self.sites})
             for _ in range(20):
                 chain.step()
-            self._tuning = chain.state.tuning
+            self._tuned = chain.state
             for index in range(3 * size - 1):
                 values = {name: draws[name][index] for name in self.sites}
                 self._add(reference, values, rates.draw(index), rng)
@@ -71,21 +81,19 @@ class Geweke:
             return
         if not len(brood.t):
             return
-        engine = Engine(reference.wiring, with_window(reference.events, brood.edges))
-        state = engine.state_at(values)
-        state.tuning = dict(self._tuning)
+        engine = Engine(reference.factor_map, with_window(reference.events, brood.edges))
+        state = with_tuning(engine.state_at(values), self._tuned)
         if labels is not None:
-            _set_true_labels(engine, state, brood, np.concatenate([labels, brood.label]))
+            state = _with_true_labels(engine, state, brood, np.concatenate([labels, brood.label]))
         self.cases.append((engine, state, self._statistics(engine, state)))
 
     def run(self, sweeps=2, size=None, **settings):
         """Statistics before and after some sweeps from each of the first `size` draws."""
         rng, rows = np.random.default_rng(1), []
         with numerics():
-            for engine, start, before in self.cases[:size]:
-                state = start.copy()
+            for engine, state, before in self.cases[:size]:
                 for _ in range(sweeps):
-                    engine.sweep(state, rng, **settings)
+                    state = engine.sweep(state, rng, **settings)
                 rows.append((before, self._statistics(engine, state)))
         return [
             {name: np.array([row[name] for row in side]) for name in side[0]}
@@ -94,11 +102,12 @@ class Geweke:
 
     def _statistics(self, engine, state):
         """The sites, and functions of sites and events that a wrong update must disturb."""
-        found = {name: state.value[name] for name in self.sites}
-        found |= {f"{n} pooled": np.log(np.abs(state.value[n])).sum() for n in self.sites}
+        values = engine.sites(state)
+        found = {name: values[name] for name in self.sites}
+        found |= {f"{n} pooled": np.log(np.abs(values[n])).sum() for n in self.sites}
         rate, count = state.rate(), len(engine.risk.scored)
-        log_sum, counts = engine.allocator.allocate(state.copy(), rate)
-        expected = [state.expected(term) for term in range(len(rate.specs))]
+        _, log_sum, counts = engine.allocate(state)
+        expected = [state.terms[term].expected() for term in range(len(rate.specs))]
         for spec, factors, mean, own in zip(
             rate.specs, rate.factors, expected, counts, strict=True
         ):
@@ -111,17 +120,18 @@ class Geweke:
         if state.labels is not None:
             kernels = rate.factors[rate.labelled_reply]
             strength = kernels.scale * kernels.curve.mean(axis=1)
-            found["labels"] = state.labels.mean(axis=0)
-            found["labels by strength"] = state.labels.mean(axis=0)[strength.argmax()]
-            found["labels by probability"] = state.labels.mean(axis=0)[rate.label_probs.argmax()]
+            found["labels"] = state.labels.labels.mean(axis=0)
+            found["labels by strength"] = state.labels.labels.mean(axis=0)[strength.argmax()]
+            found["labels by probability"] = state.labels.labels.mean(axis=0)[
+                rate.label_probs.argmax()
+            ]
         return found
 
 
-def _set_true_labels(engine, state, brood, labels):
+def _with_true_labels(engine, state, brood, labels):
     """Labels and parents are part of the chain's state, so they start from the truth too."""
     events, rate = engine.events, state.rate()
     term, spec = rate.labelled_reply, rate.specs[rate.labelled_reply]
-    state.set_labels(np.eye(spec.components)[labels], term)
     replies = brood.at(brood.term == term)
     is_parent = (events.t == replies.parent_t[:, None]) & (
         events.source == replies.receiver[:, None]
@@ -132,5 +142,7 @@ def _set_true_labels(engine, state, brood, labels):
         children, (parent, np.searchsorted(spec.clock.edges[1:], replies.t - replies.parent_t)), 1
     )
     ways = engine.allocator._directions
-    state.children = tuple(children[way.parents.parent, way.parents.cell] for way in ways)
-    assert sum(map(np.sum, state.children)) == len(replies.t)
+    children = tuple(children[way.parents.parent, way.parents.cell] for way in ways)
+    assert sum(map(np.sum, children)) == len(replies.t)
+    own = state.labels._replace(labels=np.eye(spec.components)[labels], children=children)
+    return state._replace(labels=own).with_terms()

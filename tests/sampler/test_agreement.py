@@ -115,13 +115,13 @@ def test_a_clustered_model_agrees_with_enumeration(model):
         chain, states = Chain(engine, rng, 100), []
         for _ in range(100 + size):
             chain.step()
-            states.append(chain.state.copy())
+            states.append(chain.state)
         joint, states = np.exp(log_joint - logsumexp(log_joint)), states[100:]
         best = joint.sum(axis=1).argmax()
         fixed, given_best = engine.state_at({n: x[best] for n, x in draws.items()}), []
         for _ in range(size // 2):
-            engine.allocate(fixed, rng)
-            given_best.append(fixed.labels.argmax(axis=1))
+            fixed = engine.allocate(fixed, rng).state
+            given_best.append(fixed.labels.labels.argmax(axis=1))
 
     def features(labels):
         first, second = np.triu_indices(labels.shape[1], 1)
@@ -133,12 +133,12 @@ def test_a_clustered_model_agrees_with_enumeration(model):
 
     weights = joint.sum(axis=1)
     assert 1 / (weights**2).sum() > 500
-    labels = np.array([state.labels.argmax(axis=1) for state in states])
+    labels = np.array([state.labels.labels.argmax(axis=1) for state in states])
     compared = {
         "labels": (features(labels), joint @ features(labellings) / (weights[:, None] + 1e-300))
     }
     for name in draws.keys() - {engine.plan.labels}:
-        own = np.cbrt([state.value[name] for state in states]), np.cbrt(draws[name])
+        own = np.cbrt([engine.sites(state)[name] for state in states]), np.cbrt(draws[name])
         compared[name] = [
             np.hstack([x.reshape(len(x), -1) ** power for power in (1, 2)]) for x in own
         ]

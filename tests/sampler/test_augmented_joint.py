@@ -37,17 +37,15 @@ class Point:
     def __init__(self, model, events):
         self.model, self.events = model, events
         self.engine = engine = Engine.of(model, events, {})
-        self.state = state = engine.state_at({})
+        typical = engine.sites(engine.state_at({}))
         rng, plan = np.random.default_rng(0), engine.plan
-        self.values = {
-            n: state.value[n] * rng.uniform(0.5, 1.5, plan.shapes[n]) for n in plan.bindings
-        }
+        self.values = {n: typical[n] * rng.uniform(0.5, 1.5, plan.shapes[n]) for n in plan.bindings}
         self.values |= {name: rng.standard_normal(plan.shapes[name]) for name in plan.curves}
-        self.values = {n: state.value[n] for n in plan.shapes if n != plan.labels} | self.values
+        self.values = {n: typical[n] for n in plan.shapes if n != plan.labels} | self.values
         self.state = engine.state_at(self.values)
         if plan.labels:
-            engine.allocate(self.state, rng)
-            self.values[plan.labels] = self.state.labels.argmax(axis=1)
+            self.state = engine.allocate(self.state, rng).state
+            self.values[plan.labels] = self.state.labels.labels.argmax(axis=1)
         self.latents = jax.tree.map(np.asarray, jax.jit(self._draw)(self.values))
         self.counts = self._counts()
 
@@ -131,7 +129,8 @@ def test_the_joint_is_the_plain_density_times_the_conditionals_of_the_latent_sit
     point = Point(model, tiny_events(start=1, **NETWORKS[network]))
     plain = jax.jit(lambda values: log_density(model, (point.events,), {}, values)[0])(point.values)
     causes = log_probability_of_causes(
-        point, Oracle(point.state.rate(), point.events, point.state.labels)
+        point,
+        Oracle(point.state.rate(), point.events, point.state.labels and point.state.labels.labels),
     )
     np.testing.assert_allclose(jax.jit(point.collapsed)(point.values), plain + causes, 1e-10)
 
@@ -165,7 +164,7 @@ class Scripted:
         self.results, self.asked = results, {}
 
     def __getattr__(self, name):
-        def draw(parameter):
+        def draw(parameter, size=None):
             self.asked[name] = parameter
             return self.results[name]
 
@@ -197,9 +196,9 @@ def test_each_gamma_draw_is_the_conditional_with_thinned_events_summed_out(point
     gradient = jax.jit(jax.grad(point.collapsed))
     for block in point.engine.weights:
         unit = np.random.default_rng(0).uniform(1, 2, block.shape)
-        state, rng = point.state.copy(), Scripted(standard_gamma=unit)
-        block.draw(state, slot_counts(point), rng)
-        shape, drawn = rng.asked["standard_gamma"], state.value[block.name]
+        rng = Scripted(standard_gamma=unit if block.is_scale else unit[None])  # one scan
+        state = block.draw(point.state, slot_counts(point), rng)
+        shape, drawn = rng.asked["standard_gamma"], state.mean[block.name]
         for row in range(len(drawn)):
             for own in (0.5 * drawn[row], 2 * drawn[row]):
                 value = np.concatenate([drawn[:row], [own], point.values[block.name][row + 1 :]])
@@ -213,7 +212,7 @@ def test_each_curve_draw_is_the_conditional_of_the_augmented_joint(point, monkey
     both = jax.jit(jax.grad(lambda values: point.joint(values)[0]))
     trace = point.engine.plan.program.run(point.values).process
     for block in point.engine.curves:
-        (term,) = block.terms
+        (term,) = block.terms[block.name]
         name, f = trace.terms[term].spec.name, np.asarray(trace.terms[term].slots.curve.latent)
         thinned, marks = np.moveaxis(point.latents[f"{name}_thinned"], -1, 0)
 
@@ -224,12 +223,10 @@ def test_each_curve_draw_is_the_conditional_of_the_augmented_joint(point, monkey
         monkeypatch.setattr(polya_gamma, "draw", scripted_marks)
         shape, draws, slopes = point.values[block.name].shape, [], []
         for noise in np.eye(shape[-1] + 1, shape[-1], -1):
-            rng = Scripted(
-                poisson=thinned, standard_normal=np.broadcast_to(noise, shape)[..., None]
-            )
-            state = point.state.copy()
-            block.draw(state, *block.data(state, slot_counts(point)), rng)
-            draws.append(state.value[block.name])
+            rng = Scripted(poisson=thinned, standard_normal=np.broadcast_to(noise, shape)[:, None])
+            state, data = point.state, block.data(point.state, slot_counts(point))
+            own = block.draw_given_marks(state, state.curves[block.name], data, rng)
+            draws.append(own.coefficients)
             slopes.append(both(point.values | {block.name: draws[-1]})[block.name])
         np.testing.assert_allclose(slopes[0], 0, atol=1e-9)
         whitened = np.einsum("akb,ckb->kac", np.array(draws[1:]) - draws[0], np.array(slopes[1:]))
@@ -247,7 +244,7 @@ def test_each_curve_draw_is_the_conditional_of_the_augmented_joint(point, monkey
 @slow
 def test_drawn_causes_have_the_probabilities_of_the_oracle(point):
     rng, rate = np.random.default_rng(0), point.state.rate()
-    draws = [point.engine.allocate(point.state, rng) for _ in range(1000)]
+    draws = [point.engine.allocate(point.state, rng).counts for _ in range(1000)]
     oracle = Oracle(rate, point.events)
     for term, (spec, factors) in enumerate(zip(rate.specs, rate.factors, strict=True)):
         expected = np.zeros(factors.curve.shape)

@@ -17,8 +17,8 @@ from numpyro.distributions.kl import kl_divergence
 from sampler_programs import NETWORKS, every_term, tiny_events
 
 import contim_ppl as cp
+from contim_ppl.inference.blocks import sigmoid_gp
 from contim_ppl.inference.blocks.engine import Engine
-from contim_ppl.inference.blocks.sigmoid_gp import CurveBlock
 from contim_ppl.inference.variational.ascent import ascend
 from contim_ppl.inference.variational.start import start
 from contim_ppl.support.arrays import numerics
@@ -129,18 +129,24 @@ def elbo(q, model, events):
 
 def parameters(engine, state, roots):
     """The engine's variational distribution in the terms of `elbo`."""
-    plan, value, spread = engine.plan, state.value, state.spread
+    plan, value, labels = engine.plan, engine.sites(state), state.labels
+    roots = {
+        name: roots[block.name][rows].reshape(*value[name].shape, -1)
+        for block in engine.curves
+        for name, rows in block.rows.items()
+    }
     q = {
         "gamma": {
-            n: {"log_mean": np.log(value[n]), "log_shape": np.log(spread[n])} for n in plan.bindings
+            n: {"log_mean": np.log(value[n]), "log_shape": np.log(state.weights[n].shape)}
+            for n in plan.bindings
         },
         "point": {name: np.log(value[name]) for name in plan.hypers},
         "curve": {name: {"mean": value[name], "root": roots[name]} for name in plan.curves},
-        "dirichlet": {plan.label_probs: np.log(spread[plan.label_probs])} if plan.labels else {},
-        "labels": {plan.labels: np.log(state.labels)} if plan.labels else {},
+        "dirichlet": {plan.label_probs: np.log(labels.concentration)} if plan.labels else {},
+        "labels": {plan.labels: np.log(labels.labels)} if plan.labels else {},
     }
     for name, own in q["curve"].items():
-        curve = engine.wiring.curve(name, value)
+        curve = engine.factor_map.curve(name, value)
         mean, square = latent_moments(cp.SparseGP(curve.clock, curve.kernel, curve.mean), own)
         own["tilt"] = np.sqrt(square)
         own["log_thinned"] = -mean / 2 - np.log(2 * np.cosh(own["tilt"] / 2))
@@ -149,13 +155,18 @@ def parameters(engine, state, roots):
 
 @pytest.mark.parametrize(("model", "network"), CASES)
 def test_the_engine_climbs_the_elbo_to_a_stationary_point(model, network, monkeypatch):
-    roots, conditional = {}, CurveBlock.conditional
+    roots, conditional, update = {}, sigmoid_gp.conditional, sigmoid_gp.CurveBlock.update
 
-    def recording(self, *arguments):  # the state keeps only summaries of the covariance
-        mean, roots[self.name] = conditional(self, *arguments)
-        return mean, roots[self.name]
+    def recording(*arguments):  # the state keeps only summaries of the covariance
+        mean, roots["latest"] = conditional(*arguments)
+        return mean, roots["latest"]
 
-    monkeypatch.setattr(CurveBlock, "conditional", recording)
+    def naming(self, *arguments):
+        state, roots[self.name] = update(self, *arguments), roots["latest"]
+        return state
+
+    monkeypatch.setattr(sigmoid_gp, "conditional", recording)
+    monkeypatch.setattr(sigmoid_gp.CurveBlock, "update", naming)
     events = tiny_events(40, start=1, **NETWORKS[network])
     with numerics():
         engine = Engine.of(model, events, {})
@@ -165,7 +176,7 @@ def test_the_engine_climbs_the_elbo_to_a_stationary_point(model, network, monkey
             return jax.tree.map(np.array, compiled(q))
 
         state = start(engine, np.random.default_rng(0))
-        early, counts = engine.expect(state)
+        state, early, counts = engine.expect(state)
         value, gradient = independent(parameters(engine, state, roots))
         # Here each event's cause is at its best; under labels the engine's is half a sweep old.
         assert -1e-8 < value - early < (1.0 if engine.plan.labels else 1e-8)
@@ -174,8 +185,7 @@ def test_the_engine_climbs_the_elbo_to_a_stationary_point(model, network, monkey
         state, counts, history, converged = ascend(engine, state, 3000, 1e-12)
         assert converged
         for _ in range(6):
-            engine.maximise(state, counts)
-            last, counts = engine.expect(state)
+            state, last, counts = engine.expect(engine.maximise(state, counts))
             history = np.append(history, last)
         value, gradient = independent(parameters(engine, state, roots))
     assert np.diff(history).min() > -1e-9

@@ -14,8 +14,8 @@ from sampler_programs import (
 
 import contim_ppl as cp
 from contim_ppl.inference.blocks.allocation import LabelAllocator
+from contim_ppl.inference.blocks.gamma import GammaBlock
 from contim_ppl.inference.blocks.sigmoid_gp import CurveBlock
-from contim_ppl.inference.blocks.weights import GammaBlock
 
 QUICK, THOROUGH = 200, 1000
 
@@ -37,13 +37,13 @@ def count_one_more(patch):
 
 
 def forget_the_thinned_events(patch):
-    draw = CurveBlock.draw
+    draw = CurveBlock.draw_given_marks
 
-    def unexposed(self, state, count, exposure, *rest, **settings):
-        draw(self, state, count, 0 * exposure, *rest, **settings)
+    def unexposed(self, state, own, data, *rest):
+        return draw(self, state, own, data._replace(exposure=0 * data.exposure), *rest)
 
-    patch.setattr(CurveBlock, "draw", unexposed)
-    patch.setattr(CurveBlock, "move", lambda *_: None)  # or it would repair the damage
+    patch.setattr(CurveBlock, "draw_given_marks", unexposed)
+    patch.setattr(CurveBlock, "move_along_ridge", lambda *given: given[2])  # it would repair that
 
 
 def forget_what_labels_cost(patch):

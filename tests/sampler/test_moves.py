@@ -11,11 +11,11 @@ from scipy import stats
 
 import contim_ppl as cp
 from contim_ppl.building.terms import Slots
-from contim_ppl.inference.blocks import hypers, ridge, sigmoid_gp
+from contim_ppl.inference.blocks import hypers
 from contim_ppl.inference.blocks.engine import Engine
-from contim_ppl.inference.blocks.jump import jump
+from contim_ppl.inference.blocks.gamma import GammaBlock
 from contim_ppl.inference.blocks.rescaling import Rescaling
-from contim_ppl.inference.blocks.weights import Exposure, GammaBlock
+from contim_ppl.inference.blocks.state import StepSize
 from contim_ppl.priors import sample_weights
 from contim_ppl.support.arrays import numerics
 
@@ -33,80 +33,70 @@ def block_of(engine, name):
     return next(block for block in [*engine.weights, *engine.curves] if block.name == name)
 
 
-def curves(events, learned):
-    with numpyro.plate("component", REPLICATES):
+def curves(events, kernel):
+    """The kernel is "fixed", or its sites are each curve's "own", or one of them is "shared"."""
+    amplitude = (
+        numpyro.sample("f_amplitude", dist.LogNormal(0.7, 0.3)) if kernel == "shared" else 1.5
+    )
+    with numpyro.plate("component", 2 if kernel == "shared" else REPLICATES):
         scale = numpyro.sample("scale", dist.Gamma(1.5, 5.0))
-        kernel = None if learned else cp.kernels.Matern(1.5, 0.2)
-        f = cp.sample_curve("f", cp.clocks.calendar(events, 6), kernel, mean=-0.5)
+        given = None if kernel == "own" else cp.kernels.Matern(amplitude, 0.2)
+        f = cp.sample_curve("f", cp.clocks.calendar(events, 6), given, mean=-0.5)
     numpyro.sample("events", cp.EdgeProcess(events, [cp.background(scale, f)]), obs=events)
 
 
-def moved_curves(learned, step, by_jumps=False):
-    """Exact posterior draws given cell counts, before and after two ridge moves or two jumps."""
-    engine, rng = Engine.of(curves, EVENTS, {"learned": learned}), np.random.default_rng(0)
-    block, values = block_of(engine, "f"), {"scale": rng.gamma(1.5, 0.2, REPLICATES)}
-    values["f"] = rng.standard_normal(engine.plan.shapes["f"])
+def moved_curves(engine, rng, step=0.5, miscount=0.0, tuned=None):
+    """Exact posterior draws given cell counts, before and after four ridge moves; and the state."""
+    block, shapes = block_of(engine, "f"), engine.plan.shapes
+    values = {"scale": rng.gamma(1.5, 0.2, shapes["scale"]), "f": rng.standard_normal(shapes["f"])}
     for name in engine.plan.hypers:
-        prior = engine.wiring.reading.priors[name]
-        values[name] = rng.lognormal(prior.loc[0], prior.scale[0], REPLICATES)
+        prior = engine.factor_map.reading.priors[name]
+        values[name] = rng.lognormal(prior.loc[0], prior.scale[0], shapes[name])
     state = engine.state_at(values)
-    # The metric may be anything that does not depend on the present curve.
-    state.tuning = {"f slope": np.full(state.mean["f"].shape, 0.5), "f": (step, 0)}
-    state.tuning["f jump"] = step, 0
-    exposure = state.cells(0)
+    exposure, leapfrog = state.terms[0].cells(), StepSize(np.full(block.size, step))
     count = rng.poisson(exposure * values["scale"][:, None] * state.mean["f"]) * 1.0
     counts = [Slots(count.sum(axis=1), None, None, None, count)]
 
     def statistics():
-        expected = exposure * state.value["scale"][:, None] * state.mean["f"]
-        found = {name: state.value[name] for name in values} | {"latent": block.latent(state)}
-        found["norm"] = (state.value["f"] ** 2).sum(axis=1)
+        expected, sites = (
+            exposure * state.mean["scale"][:, None] * state.mean["f"],
+            engine.sites(state),
+        )
+        found = {name: sites[name] for name in values} | {"latent": state.curves["f"].latent}
+        found["norm"] = (sites["f"] ** 2).sum(axis=1)
         return found | {"likelihood": (count * np.log(expected) - expected).sum(axis=1)}
 
     before = statistics()
-    for _ in range(2):
-        if by_jumps:
-            block.jump(state, *block.data(state, counts), rng)
-        else:
-            block.move(state, *block.data(state, counts), rng)
-            block.scale.draw(state, counts, rng)
-    return before, statistics()
+    for _ in range(4):
+        own, data = state.curves["f"]._replace(leapfrog=leapfrog), block.data(state, counts)
+        own = own._replace(proposals=tuned.curves["f"].proposals if tuned else {})
+        data = data._replace(shape=data.shape + miscount)
+        own, multiplier = block.move_along_ridge(state, own, data, rng, adapting=True)
+        state = block.own_scales["f"].rescaled(block.at(state, own), multiplier)
+    return before, statistics(), state
 
 
-def test_ridge_hmc_is_invariant():
-    before, after = moved_curves(learned=False, step=0.5)
+@pytest.mark.parametrize("is_tuned", [False, True])
+@pytest.mark.parametrize(("kernel", "step"), [("fixed", 0.5), ("own", 0.0), ("own", 0.5)])
+def test_the_ridge_moves_are_invariant_until_they_miscount_the_scale(kernel, step, is_tuned):
+    """A step of zero holds Hamiltonian Monte Carlo still. Proposals are tuned on other data."""
+    engine, rng = Engine.of(curves, EVENTS, {"kernel": kernel}), np.random.default_rng(0)
+    tuned = moved_curves(engine, rng)[2] if is_tuned else None
+    before, after, _ = moved_curves(engine, rng, step, tuned=tuned)
     assert not failures(before, after)
-    assert np.mean(before["f"] != after["f"]) > 0.8
+    for name in engine.plan.shapes:
+        assert np.mean(before[name] != after[name]) > 0.8, name
+    assert failures(*moved_curves(engine, rng, step, 0.5, tuned)[:2])
 
 
-def test_the_walk_of_the_kernel_sites_is_invariant():
-    before, after = moved_curves(learned=True, step=0.0)  # which holds HMC still
+def test_the_move_of_a_kernel_site_that_curves_share_is_invariant():
+    engine, rng = Engine.of(curves, EVENTS, {"kernel": "shared"}), np.random.default_rng(0)
+    runs = [moved_curves(engine, rng)[:2] for _ in range(1000)]
+    before, after = (
+        {n: np.array([r[n] for r in side]) for n in side[0]} for side in zip(*runs, strict=True)
+    )
     assert not failures(before, after)
     assert np.mean(before["f_amplitude"] != after["f_amplitude"]) > 0.8
-    assert np.mean(before["f_length_scale"] != after["f_length_scale"]) > 0.8
-
-
-def test_a_ridge_move_that_miscounts_the_scale_is_caught(monkeypatch):
-    move = ridge.move
-
-    def miscounting(curve, places, priors, data, *rest):
-        return move(curve, places, priors, data._replace(shape=data.shape + 0.5), *rest)
-
-    monkeypatch.setattr(ridge, "move", miscounting)
-    assert failures(*moved_curves(learned=False, step=0.5))
-
-
-def test_the_jump_is_invariant_until_it_miscounts_the_scale(monkeypatch):
-    before, after = moved_curves(learned=True, step=0.6, by_jumps=True)
-    assert not failures(before, after)
-    assert np.mean(before["scale"] != after["scale"]) > 0.8
-    assert np.mean(before["f"] != after["f"]) > 0.8
-
-    def miscounting(basis, level, coefficients, data, *rest):
-        return jump(basis, level, coefficients, data._replace(shape=data.shape + 0.5), *rest)
-
-    monkeypatch.setattr(sigmoid_gp, "jump", miscounting)
-    assert failures(*moved_curves(learned=True, step=0.6, by_jumps=True))
 
 
 def shared_weights(events):
@@ -135,16 +125,16 @@ def test_rescaling_keeps_the_rate_and_the_prior():
         engine.state_at(before),
         Rescaling.find(block_of(engine, "weights"), engine.weights, engine.events),
     )
-    expected = [state.expected(term) for term in (0, 1)]
+    expected = [state.terms[term].expected() for term in (0, 1)]
 
     def changes():
-        return failures(*({n: side[n].T for n in before} for side in (before, state.value)))
+        return failures(*({n: side[n].T for n in before} for side in (before, state.mean)))
 
-    move.apply(state, rng)
-    np.testing.assert_allclose([state.expected(term) for term in (0, 1)], expected, 1e-6)
-    assert np.mean(before["first"] != state.value["first"]) > 0.8
+    state = move.draw(state, rng)
+    np.testing.assert_allclose([state.terms[term].expected() for term in (0, 1)], expected, 1e-6)
+    assert np.mean(before["first"] != state.mean["first"]) > 0.8
     assert not changes()
-    move.apply(state)  # to the mode, which is no valid move
+    state = move.update(move.update(state))  # to the mode, which is no valid move
     assert changes()
 
 
@@ -157,14 +147,14 @@ def learned_shapes(events):
 @pytest.mark.parametrize("with_jacobian", [True, False])
 def test_the_collapsed_shape_walk_is_invariant_with_its_jacobian(with_jacobian, monkeypatch):
     engine, rng = Engine.of(learned_shapes, EVENTS, {}), np.random.default_rng(0)
-    prior = engine.wiring.reading.priors["weights_shape"]
+    prior = engine.factor_map.reading.priors["weights_shape"]
     shape = rng.lognormal(prior.loc[0], prior.scale[0], REPLICATES)
     weights = rng.gamma(shape, 1 / shape, (EVENTS.num_nodes, REPLICATES))
     state = engine.state_at({"weights": weights, "weights_shape": shape})
     count = rng.poisson(weights * 0.2 * (EVENTS.num_nodes - 1) * 12) * 1.0
 
     def statistics():
-        shape, weights = state.value["weights_shape"], state.value["weights"].T
+        shape, weights = engine.sites(state)["weights_shape"], state.mean["weights"].T
         return {"shape": shape, "weights": weights, "spread": weights.var(axis=1) * shape}
 
     if not with_jacobian:
@@ -172,9 +162,9 @@ def test_the_collapsed_shape_walk_is_invariant_with_its_jacobian(with_jacobian, 
         monkeypatch.setattr(hypers.Hyper, "log_prior", lambda *a: log_prior(*a) - a[-1])
     before = statistics()
     for _ in range(3):
-        block_of(engine, "weights").draw(state, [Slots(None, count, None, None, None)], rng)
+        state = block_of(engine, "weights").draw(state, [Slots(None, count, None, None, None)], rng)
     assert bool(failures(before, statistics())) != with_jacobian
-    assert np.mean(shape != state.value["weights_shape"]) > 0.8
+    assert np.mean(shape != engine.sites(state)["weights_shape"]) > 0.8
 
 
 def test_integrating_weights_out_divides_the_joint_by_their_conditional():
@@ -185,20 +175,20 @@ def test_integrating_weights_out_divides_the_joint_by_their_conditional():
     ]
     gradient = engine.gradient
     state = engine.state_at({name: rng.gamma(2.0, 0.5, 4) for name in ("talk", "popular")})
-    counts = engine.allocate(state, rng)
+    counts = engine.allocate(state, rng).counts
     density = jax.jit(gradient.log_density)
     for (block,) in engine.collapsible:
         gaps = []
         for point in rng.normal(0, 0.7, (4, gradient.size)):
-            gradient.set(state, point)
-            shape, rate, _ = block.prior(state)
-            exposure = Exposure(state, block, block.bindings).at()
+            state = gradient.at(state, point)
+            shape, rate = block.prior(state)
+            exposure = block.exposure(state, block.bindings)
             conditional = stats.gamma(shape + block.count(counts), scale=1 / (rate + exposure))
             joint, marginal = (
                 density(point[None], gradient.collapsing(state, counts, own))
                 for own in ([], [block])
             )
-            gaps.append(joint - marginal - conditional.logpdf(state.value[block.name]).sum())
+            gaps.append(joint - marginal - conditional.logpdf(state.mean[block.name]).sum())
         assert np.ptp(gaps) < 1e-9
 
 
@@ -228,7 +218,7 @@ def test_the_coupled_scan_is_a_scan_node_by_node(network):
         state = engine.state_at(
             {"weights": np.where(np.arange(7)[:, None] == node, value, weights)}
         )
-        return sum(state.expected(term) for term in range(4))
+        return sum(state.terms[term].expected() for term in range(4))
 
     literal = start.copy()
     for node in range(
@@ -236,6 +226,6 @@ def test_the_coupled_scan_is_a_scan_node_by_node(network):
     ):  # the integral is linear in one node's weight, and that slope is its exposure
         literal[node] = unit[node] / (0.5 + integral(literal, node, 2) - integral(literal, node, 1))
     scanned = GammaBlock.scan(
-        block_of(engine, "weights"), engine.state_at({"weights": start}), unit, 0.5
+        block_of(engine, "weights"), engine.state_at({"weights": start}), unit[None], 0.5
     )
     np.testing.assert_allclose(scanned, literal, 1e-8)
