@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.labels import label_index
@@ -34,12 +35,15 @@ class StreamFit(Fit):
             )
         return as_edges(streams, self.rates.reach)
 
+    def actors(self, events: EdgeEvents) -> pd.Index:
+        return pd.Index(events.nodes[events.can_send].tolist(), name="stream")
+
     def intensity(self, events: Any, stream: Any, time: Any, realization: Any = None) -> np.ndarray:  # type: ignore[override]
         """The posterior-mean rate of some streams at some times, given the events before each.
 
         The arguments broadcast. `realization` is needed if the events have more than one.
         """
-        prediction, streams = self.prediction(events), events.aligned_to(self.events)
+        prediction, streams = self._kept_prediction(events), events.aligned_to(self.events)
         if realization is None and streams.num_realizations > 1:
             raise ValueError("These events have several realizations. Say which with realization=.")
         run = (

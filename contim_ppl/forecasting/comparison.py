@@ -26,7 +26,7 @@ def compare(
         fits: Fits by name, by any method, of the same training events.
         test: Later events with the earlier ones as history, as `split` gives them.
         window: The length of the successive windows in which links are predicted, such as
-            "7 days". By default a tenth of the test period. At most 100 are used, evenly spread.
+            "7 days". By default a tenth of the test period. At most 100 are used, evenly spaced.
         seed: Decides the forecasts' draws, and the pairs sampled in a large network.
 
     Returns:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 _PAIRS_AT_ONCE = 1 << 17
+_SPARSEST, _MOST_IN_ROWS = 16, 1 << 22  # when whole rows are made, by a matrix product
 _TIE = 1 + 1e-9  # bounds and values round differently, and ties must not be searched
 
 Allowed = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -59,6 +60,10 @@ class PairTable:
 
     def at(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """The values of some pairs, given as flat arrays."""
+        is_asked = np.bincount(i, minlength=len(self.left)) > 0
+        if np.count_nonzero(is_asked) * len(self.left) < min(_SPARSEST * len(i), _MOST_IN_ROWS):
+            rows = self.left[is_asked] @ self.right.T + self.listed[is_asked].toarray()
+            return np.maximum(rows[np.cumsum(is_asked)[i] - 1, j], 0)
         values = np.empty(len(i))
         self.listed.sum_duplicates()  # sorted rows are searched, not scanned
         for start in range(0, len(i), _PAIRS_AT_ONCE):

@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contim_ppl.building.relations import Edges, Relation
+from contim_ppl.building.relations import Edges, End, Relation, Triggers
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.forecasting.cascades import Cascades, Futures
 from contim_ppl.forecasting.outlook import Outlook
+from contim_ppl.forecasting.pair_integrals import PairIntegrals, stretches
 from contim_ppl.forecasting.pair_table import PairTable
-from contim_ppl.forecasting.spread import Spread, stretches
 from contim_ppl.likelihood.prediction import with_new_nodes
-from contim_ppl.support.arrays import Grouping, stable_order
+from contim_ppl.support.arrays import Grouping, take
 
 _HISTORY_ENTRIES = 4_000_000
 _ARRIVALS_TO_TRUST = 10.0  # simulated arrivals at which a pair's own echo gets half the weight
@@ -62,44 +62,46 @@ def _integrate(
     labels = (
         None if outlook.label_probs is None else np.eye(len(rate.label_probs))[sample.events.label]
     )
-    contacts = futures.contacts_among(size) if any(s.partners for s in rate.specs) else None
+    contacts = futures.contacts_among(size)
     tables: list[PairTable] = []
     echo, surplus = np.zeros((2, len(reached.pairs.t)))
     for stretch in stretches(risk):
-        spread = Spread(rate, stretch, contacts)
-        sums = _add_history(spread, outlook.label_probs, tables)
-        for term, load in spread.loads(simulated, labels).items():
+        integrals = PairIntegrals(rate, stretch, contacts)
+        sums = _add_history(integrals, outlook.label_probs, tables)
+        for term, load in integrals.loads(simulated, labels).items():
             relation = rate.specs[term].relation
             assert relation is not None
-            load, weights = load / futures.sample_size, spread.weights(term, *reached.pairs[:2])
+            load, weights = load / futures.sample_size, integrals.weights(term, *reached.pairs[:2])
             surplus += (reached.surplus_load(relation, load) * weights).sum(axis=1)
             if relation.free:
                 sums[term] = sums[term] + _by_key(simulated, relation, load, size)
             else:
                 echo += (reached.echo_load(relation, load) * weights).sum(axis=1)
-        tables.append(spread.open_table(sums))
+        tables.append(integrals.open_table(sums))
     return PairTable.total(tables), echo, surplus
 
 
 def _add_history(
-    spread: Spread, labels: np.ndarray | None, tables: list[PairTable]
+    integrals: PairIntegrals, labels: np.ndarray | None, tables: list[PairTable]
 ) -> dict[int, np.ndarray]:
     """Add the history's pair relations to the tables, and return the others' loads by key."""
-    events, specs = spread.risk.events, spread.rate.specs
+    events, specs = integrals.risk.events, integrals.rate.specs
     history, size = Edges.of(events).as_triggers(events.directed), events.num_nodes
     sums: dict[int, np.ndarray] = defaultdict(float)  # type: ignore[arg-type]
     step = _HISTORY_ENTRIES // sum(spec.components for spec in specs)
     for start in range(0, len(history.t), step):
         rows = slice(start, start + step)
         triggers = history.at(rows)
-        for term, load in spread.loads(triggers, None if labels is None else labels[rows]).items():
+        for term, load in integrals.loads(
+            triggers, None if labels is None else labels[rows]
+        ).items():
             relation = specs[term].relation
             assert relation is not None
             if relation.free:
                 sums[term] = sums[term] + _by_key(triggers, relation, load, size)
             else:
                 i, j = (getattr(triggers, end) for end in relation.target)
-                values = (load * spread.weights(term, i, j)).sum(axis=1)
+                values = (load * integrals.weights(term, i, j)).sum(axis=1)
                 tables.append(PairTable.of_pairs(size, i, j, values))
     return sums
 
@@ -120,7 +122,7 @@ class _Reached:
         self._size, self._directed = risk.events.num_nodes, risk.events.directed
         self._triggers = triggers = sample.events.edges.as_triggers(self._directed)
         self._event = np.arange(len(triggers.t)) // (1 if self._directed else 2)
-        self._root = sample.root[self._event]
+        self._root, self._indices = sample.root[self._event], dict[tuple[End, ...], Triggers]()
         both = [
             edges.key(("sender", "receiver"), self._size)
             for edges in (triggers, triggers.flipped())
@@ -156,18 +158,19 @@ class _Reached:
     def surplus_load(self, relation: Relation, load: np.ndarray) -> np.ndarray:
         """Each pair's load from the triggers that come after their cascade has reached it."""
         hits, room = self._hits, self._size ** len(relation.trigger)
-        key = self._root * room + self._triggers.key(relation.trigger, self._size)
-        wanted = self._root[hits] * room + self._triggers.at(hits).key(relation.target, self._size)
-        order = stable_order(key)
-        key, stride = key[order], len(key) + 2
-        first, stop = (np.searchsorted(key, wanted, side) for side in ("left", "right"))  # type: ignore[call-overload]
-        place = np.searchsorted(key, key) * stride + self._event[order] + 1
-        low, high = (
-            np.minimum(np.searchsorted(place, first * stride + self._hit_parent + after), stop)
-            for after in (1, 2)
+        if relation.trigger not in self._indices:
+            key = self._root * room + self._triggers.key(relation.trigger, self._size)
+            self._indices[relation.trigger] = Triggers(key, self._event.astype(float))
+        # Within a cascade, an event's row stands in for its time.
+        triggers, running = (
+            self._indices[relation.trigger],
+            np.zeros((len(load) + 1, load.shape[1])),
         )
-        running = np.pad(np.cumsum(load[order], axis=0), [(1, 0), (0, 0)])
-        later = running[stop] - running[low] - self._spent * (running[high] - running[low])
+        wanted = self._root[hits] * room + self._triggers.at(hits).key(relation.target, self._size)
+        np.cumsum(take(load, triggers.order), axis=0, out=running[1:])
+        bounds = (triggers.before(wanted, self._hit_parent + after)[1] for after in (0, 1, np.inf))
+        low, high, stop = (take(running, bound) for bound in bounds)
+        later = stop - low - self._spent * (high - low)
         return Grouping(self._pair[hits], len(self.reverse)).sum(later)
 
 

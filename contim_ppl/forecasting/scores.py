@@ -10,13 +10,20 @@ from contim_ppl.forecasting.forecast import Forecast
 _MOST_PAIRS = 300_000  # scored for the AUC; beyond this, a sample of the quiet pairs
 _MOST_RANKED, _MOST_CANDIDATES = 1000, 2_000_000
 _FEWEST_RANKED = 50
+_ROUNDING = 1e-13
 
 
 def auc(positive: np.ndarray, negative: np.ndarray) -> float:
     """The chance that a positive scores above a negative, with ties counting half."""
     negative = np.sort(negative)
-    below = np.searchsorted(negative, positive) + np.searchsorted(negative, positive, "right")
+    low, high = _tied_with(positive)
+    below = np.searchsorted(negative, low) + np.searchsorted(negative, high, "right")
     return float(below.mean() / (2 * len(negative)))
+
+
+def _tied_with(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The range of values that equal each score but for rounding."""
+    return scores - _ROUNDING * abs(scores), scores + _ROUNDING * abs(scores)
 
 
 class LinkTask:
@@ -45,6 +52,8 @@ class LinkTask:
         self._quiet = i[is_quiet], j[is_quiet]
         ranked = np.clip(_MOST_CANDIDATES // max(len(ends[1]), 1), _FEWEST_RANKED, _MOST_RANKED)
         self._ranked = np.sort(rng.permutation(self._linked)[:ranked])
+        self._senders = np.unique(self._ranked // size)
+        self._is_rival = self._is_quiet(self._senders[:, None], self._receivers)
         self.is_usable = bool(len(self._linked) and is_quiet.any())
 
     def scores(self, forecast: Forecast) -> dict[str, float]:
@@ -55,12 +64,12 @@ class LinkTask:
             return forecast.probability(nodes[i], nodes[j])
 
         sender, receiver = np.divmod(self._ranked, size)
-        senders, row = np.unique(sender, return_inverse=True)
-        grid = senders[:, None], self._receivers
-        rivals = np.where(self._is_quiet(*grid), probability(*grid), -1.0)[row]
-        own = probability(sender, receiver)[:, None]
+        grid = probability(self._senders[:, None], self._receivers)
+        rivals = np.where(self._is_rival, grid, -1.0)[np.searchsorted(self._senders, sender)]
+        low, high = _tied_with(probability(sender, receiver)[:, None])
         # A tie is broken at random, so the rank is uniform over above + 1, ..., above + tied.
-        above, tied = (rivals > own).sum(axis=1), (rivals == own).sum(axis=1) + 1
+        above = np.count_nonzero(rivals > high, axis=1)
+        tied = np.count_nonzero(rivals >= low, axis=1) - above + 1
         harmonic = np.append(0, np.cumsum(1 / np.arange(1, size + 2)))
         return {
             "auc": auc(probability(*np.divmod(self._linked, size)), probability(*self._quiet)),

@@ -71,11 +71,11 @@ def _parent_columns(scored: Scored, parent: np.ndarray) -> dict[str, Any]:
         lag = pd.arrays.FloatingArray(lag, is_missing)
     else:
         lag = pd.to_timedelta(lag, "D").round("us")
-    labels = scored.nodes.rename(None)
+    names = scored.actors.rename(None)
     return {
         "parent": pd.arrays.IntegerArray(scored.numbers[parent], is_missing),
         **{
-            f"parent_{end}": pd.Categorical.from_codes(np.where(is_missing, -1, n[parent]), labels)
+            f"parent_{end}": pd.Categorical.from_codes(np.where(is_missing, -1, n[parent]), names)
             for end, n in ends.items()
         },
         "lag": lag,
@@ -85,11 +85,11 @@ def _parent_columns(scored: Scored, parent: np.ndarray) -> dict[str, Any]:
 def node_table(fit: Posterior, scored: Scored) -> pd.DataFrame:
     """See `Fit.node_attribution`."""
     shares, _ = term_shares(scored, find_causes(scored, with_parents=False))
-    points, size, directed = scored.points, len(scored.nodes), scored.events.directed
-    actors = [points.sender] if directed else [points.sender, points.receiver]
+    points, size, directed = scored.points, len(scored.actors), scored.events.directed
+    ends = [points.sender] if directed else [points.sender, points.receiver]
 
     def summed(values: np.ndarray | None) -> np.ndarray:
-        return np.sum([np.bincount(node, values, size) for node in actors], axis=0)
+        return np.sum([np.bincount(node, values, size) for node in ends], axis=0)
 
     own = summed(None)
     columns: dict[str, Any] = {"events": own}
@@ -103,10 +103,10 @@ def node_table(fit: Posterior, scored: Scored) -> pd.DataFrame:
     for name, share in zip(term_names(fit), shares.T, strict=True):
         columns[f"by_{name}"] = summed(share)
     columns |= {} if scored.is_streams else _memberships(fit, scored)
-    return pd.DataFrame(columns, index=scored.nodes)
+    return pd.DataFrame(columns, index=scored.actors)
 
 
-def node_loads(fit: Posterior, term: int, risk: RiskSet) -> Callable[[Factors], np.ndarray]:
+def node_rates(fit: Posterior, term: int, risk: RiskSet) -> Callable[[Factors], np.ndarray]:
     """From a background's factors to its components' mean rates, shared out by node weights.
 
     The result has shape (nodes, K). Each event counts for both its ends.
@@ -115,24 +115,24 @@ def node_loads(fit: Posterior, term: int, risk: RiskSet) -> Callable[[Factors], 
     curves = draws_of(fit, f"{curve_name(spec)}_by_component")
     level = curves.reshape(len(curves), spec.components, -1).mean(axis=(0, 2))
 
-    def loads(factors: Factors) -> np.ndarray:
+    def rates(factors: Factors) -> np.ndarray:
         ends = (product(able[:, None] * 1.0, getattr(factors, e)) for e, able in risk.able.items())
         return level * sum(weights / np.maximum(weights.sum(axis=0), 1e-300) for weights in ends)
 
-    return loads
+    return rates
 
 
 def _memberships(fit: Posterior, scored: Scored) -> dict[str, Any]:
-    loads: dict[str, Any] = {}
+    rates: dict[str, Any] = {}
     for term, spec in enumerate(scored.specs):
         if spec.relation is None:
             factors = (member.factors[term] for member in scored.members)
-            loads[spec.name] = sum(map(node_loads(fit, term, scored.risk), factors))
-    total = sum(load.sum(axis=1) for load in loads.values())
+            rates[spec.name] = sum(map(node_rates(fit, term, scored.risk), factors))
+    total = sum(own.sum(axis=1) for own in rates.values())
     return {
-        f"{name + '_' if len(loads) > 1 else ''}membership_{k}": _ratio(part, total)
-        for name, load in loads.items()
-        for k, part in enumerate(load.T)
+        f"{name + '_' if len(rates) > 1 else ''}membership_{k}": _ratio(part, total)
+        for name, own in rates.items()
+        for k, part in enumerate(own.T)
     }
 
 

@@ -158,10 +158,10 @@ class PosteriorComparison:
                     f"Pick some with coords=, along {list(draws.dims[2:])}."
                 )
             for place in np.ndindex(draws.shape[2:]):
-                labels = [
+                entry = [
                     str(draws[d].to_numpy()[i]) for d, i in zip(draws.dims[2:], place, strict=True)
                 ]
-                title = f"{name} [{', '.join(labels)}]" if labels else name
+                title = f"{name} [{', '.join(entry)}]" if entry else name
                 panels[title] = draws.to_numpy()[..., *place].ravel().astype(float)
         return panels
 

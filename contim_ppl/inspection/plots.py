@@ -11,7 +11,7 @@ from contim_ppl.building.terms import TermSpec
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.data.timeline import Timeline
-from contim_ppl.inspection.attribution import background_share, node_loads, term_shares
+from contim_ppl.inspection.attribution import background_share, node_rates, term_shares
 from contim_ppl.inspection.axes import (
     BESIDE,
     axes_for,
@@ -102,20 +102,20 @@ def plot_nodes(fit: Posterior, term: str | None, top: int, ax: Axes | None) -> A
     spec, events = _terms(fit, term, excites=False)[0], fit.as_edges(fit.events)
     index, risk, ax = fit.rates.specs.index(spec), RiskSet(events), axes_for(ax)
     factor, per = rate_unit(events.timeline)
-    size = events.num_nodes - isinstance(fit.events, EventStreams)
-    loads = node_loads(fit, index, risk)
+    actors = fit.actors(events)
+    size, noun = len(actors), actors.name
+    rates = node_rates(fit, index, risk)
     draws = [fit.rates.draw(number).factors[index] for number in range(fit.num_rates)]
-    mean = np.asarray(sum(map(loads, draws)))[:size] * (factor / len(draws))
+    mean = np.asarray(sum(map(rates, draws)))[:size] * (factor / len(draws))
     ends = np.concatenate([events.source[risk.scored], events.target[risk.scored]])
     shown = np.argsort(-np.bincount(ends, minlength=size)[:size], kind="stable")[:top]
-    totals = np.array([loads(draw)[shown].sum(axis=1) for draw in draws]) * factor
+    totals = np.array([rates(draw)[shown].sum(axis=1) for draw in draws]) * factor
     x, below = np.arange(len(shown)), np.cumsum(mean[shown], axis=1) - mean[shown]
     bars = [ax.bar(x, mean[shown, k], bottom=below[:, k])[0] for k in range(spec.components)]
     ax.vlines(x, *np.quantile(totals, INTERVAL, axis=0), color="black", linewidth=1)
-    labels = [str(label) for label in events.nodes[shown]]
-    is_long = max(map(len, labels)) * len(labels) > 50
-    ax.set_xticks(x, labels, rotation=90 * is_long, size="small", parse_math=False, usetex=False)
-    noun = "stream" if size < events.num_nodes else "node"
+    names = [str(name) for name in actors[shown]]
+    is_long = max(map(len, names)) * len(names) > 50
+    ax.set_xticks(x, names, rotation=90 * is_long, size="small", parse_math=False, usetex=False)
     ax.set_xlabel(noun if len(shown) == size else f"the {len(shown)} busiest of {size:,} {noun}s")
     ax.set_ylabel(f"background events {per}")
     if spec.components > 1:

@@ -20,7 +20,7 @@ from contim_ppl.distributions.simulation import (
     draw_labels,
     with_window,
 )
-from contim_ppl.inspection.rows import Scored, own_rng, spread_draws
+from contim_ppl.inspection.rows import Scored, own_rng, spaced_draws
 from contim_ppl.likelihood.prediction import with_new_nodes
 from contim_ppl.results.posterior import Posterior
 from contim_ppl.support.arguments import check_simulations
@@ -91,7 +91,7 @@ def predictive_check(
 ) -> PredictiveCheck:
     """See `Fit.predictive_check`."""
     check_simulations(num_draws=num_draws)
-    rng, draws, measure = own_rng(seed), spread_draws(fit, num_draws), _Measure(scored)
+    rng, draws, measure = own_rng(seed), spaced_draws(fit, num_draws), _Measure(scored)
     observed = _Past(scored.events)
     results: list[tuple[dict[str, float], dict[str, np.ndarray]]] = []
     for index in tqdm(range(num_draws), "simulating", unit=" networks", disable=not progress_bar):

@@ -121,7 +121,7 @@ def _by_group(scored: Scored, points: Edges, by: str, rng: np.random.Generator) 
     Partner rules leave a node's integral with no closed form, but the simulator can draw from
     it. Under a right model the count in a gap is exactly geometric, whatever c is.
     """
-    size, index = scored.events.num_nodes, scored.nodes
+    size, index = scored.events.num_nodes, scored.actors
     ends = _ENDS[by if scored.events.directed else "node"]
 
     def keyed(edges: Edges) -> np.ndarray:

@@ -31,6 +31,7 @@ class Scored:
     Attributes:
         given: The user's events.
         events: The same as a network on the fit's nodes and timeline.
+        actors: The names of the nodes or streams.
         points: Those of them that are scored, in time order.
         triggering: For each excitation, the part of its kernel that is triggering.
     """
@@ -46,7 +47,7 @@ class Scored:
         if not len(self.given):
             raise ValueError("The window has no events. Check start, end and the split.")
         self.is_streams = isinstance(self.given, EventStreams)
-        draws = spread_draws(fit, num_draws)
+        draws = spaced_draws(fit, num_draws)
         members = [fit.mean_rate] if fit.mean_rate else draws
         if not explaining:
             members = [member.reweighted(fit.scoring) for member in members]
@@ -54,13 +55,7 @@ class Scored:
         self.risk, self.specs = self.prediction.risk, self.prediction.specs
         self.members = list(self.prediction.members)
         self.points = Edges.of(self.events).at(self.risk.scored)
-
-    @cached_property
-    def nodes(self) -> pd.Index:
-        """The labels of the nodes, or of the streams without their sink."""
-        if self.is_streams:
-            return pd.Index(self.events.nodes[:-1].tolist(), name="stream")
-        return pd.Index(self.events.nodes, name="node")
+        self.actors = fit.actors(self.events)
 
     @cached_property
     def given_rows(self) -> np.ndarray:
@@ -88,8 +83,8 @@ class Scored:
         return self.given.to_frame().join(added)
 
 
-def spread_draws(fit: Posterior, num_draws: int) -> list[Rate]:
-    """At most so many draws of the rate, evenly spread over all chains."""
+def spaced_draws(fit: Posterior, num_draws: int) -> list[Rate]:
+    """At most so many draws of the rate, evenly spaced through all chains."""
     check_counts(num_draws=num_draws)
     size = min(num_draws, fit.num_rates)
     return [fit.rates.draw(index * fit.num_rates // size) for index in range(size)]

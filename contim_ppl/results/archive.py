@@ -97,11 +97,11 @@ def _checksum(manifest: str, *groups: dict[str, np.ndarray]) -> int:
 
 
 def _writable(posterior: xr.Dataset) -> xr.Dataset:
-    """The posterior with names and labels that netCDF takes. The manifest keeps the true ones."""
+    """The posterior with names and coordinates that netCDF takes. The manifest has the rest."""
     slashed = [str(name) for name in posterior.variables if "/" in str(name)]
     posterior = posterior.rename({name: name.replace("/", ".") for name in slashed})
     text = {
-        name: np.array([str(label).replace("\0", "\\0") for label in index], object)
+        name: np.array([str(entry).replace("\0", "\\0") for entry in index], object)
         for name, index in posterior.indexes.items()
         if posterior[name].dtype.kind in "OUT"
     }

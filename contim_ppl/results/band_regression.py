@@ -71,7 +71,7 @@ class BandRegression:
 
 
 def _mixture(densities: np.ndarray, prior_events: float) -> tuple[np.ndarray, float]:
-    """The n that maximise Σ log(densities · n) + Σ (prior_events · log n − n), and that maximum."""
+    """By BFGS, the argmax and the max of Σ log(densities · n) + Σ (prior · log n − n)."""
     densities = densities[densities.sum(axis=1) > 0]
     size, parts = densities.shape
 

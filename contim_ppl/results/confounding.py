@@ -26,7 +26,7 @@ _CLEARLY_BETTER = 10.0  # nats
 _SHORT_BANDS = 3.0 ** np.arange(-5, 1)  # as shares of the horizon, or of a kernel that ends sooner
 
 
-class Kernel(NamedTuple):
+class KernelDraws(NamedTuple):
     """A term's offspring per unit of lag, shape (draws, K, cells), on its clock."""
 
     clock: Clock
@@ -41,8 +41,8 @@ class Kernel(NamedTuple):
 
 @numerics()
 def unconfounded(
-    fit: Posterior, kernels: dict[int, Kernel], slow_lags: Sequence[float]
-) -> dict[int, Kernel]:
+    fit: Posterior, kernels: dict[int, KernelDraws], slow_lags: Sequence[float]
+) -> dict[int, KernelDraws]:
     """The kernels as they would be with a rhythm, and if they went on to the last of `slow_lags`.
 
     Args:
@@ -76,13 +76,18 @@ def unconfounded(
     met = lag_exposures(regression.exposures, rival.draw(None))
     return {
         term: _rescaled(
-            Kernel(clock, kernels[term].draws, met[term]), refit.events[term], parts[term], horizon
+            KernelDraws(clock, kernels[term].draws, met[term]),
+            refit.events[term],
+            parts[term],
+            horizon,
         )
         for term, clock in clocks.items()
     }
 
 
-def _rescaled(kernel: Kernel, events: np.ndarray, band: np.ndarray, horizon: float) -> Kernel:
+def _rescaled(
+    kernel: KernelDraws, events: np.ndarray, band: np.ndarray, horizon: float
+) -> KernelDraws:
     """The kernel on its whole clock, with each band explaining as many events as in `events`."""
     clock, time, same_band = kernel.clock, kernel.exposure.time, band[:, None] == band
     draws = np.pad(kernel.draws, [(0, 0), (0, 0), (0, clock.size - kernel.draws.shape[2])])
@@ -105,7 +110,7 @@ def _extended(rate: Rate, bands: np.ndarray) -> Rate:
 
 
 def _carried_on(curve: np.ndarray, clock: Clock, cells: int) -> np.ndarray:
-    """The curve with its mass spread once more over the cells after the first so many."""
+    """The curve with its mass laid once more over the cells after the first so many."""
     later = curve.sum(axis=1, keepdims=True) * np.diff(clock.edges)[cells:] / clock.span
     return np.hstack([curve[:, :cells], later])
 

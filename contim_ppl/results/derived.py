@@ -1,6 +1,6 @@
 """What users read off a posterior: rate curves, kernels and shares. `triggering` splits them."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from contim_ppl.building.rate import Rate
 from contim_ppl.building.terms import TermSpec
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.likelihood.exposure import Exposures
+from contim_ppl.likelihood.overlap import LagOverlap
 from contim_ppl.support.arrays import numerics
 
 
@@ -30,16 +31,22 @@ class LagExposure(NamedTuple):
 @numerics()
 def lag_exposures(exposures: Exposures, draws: Rate) -> list[LagExposure]:
     """Each term's exposure by cell. A background's is its bare time, at a rhythm of one."""
-    plain = weighted = exposures.under(None)
-    if draws.rhythm is not None:
-        weighted = exposures.under((draws.rhythm / draws.rhythm.mean(1, keepdims=True)).mean(0))
-    results = []
-    for bare, own in zip(plain, weighted, strict=True):
-        time, rhythm = bare.time.sum(axis=0), np.ones(bare.time.shape[1])
-        if bare.spec.relation:
-            np.divide(own.time.sum(axis=0), time, out=rhythm, where=time > 0)
-            time = time * bare.share
-        results.append(LagExposure(time, np.maximum(rhythm, 1e-12)))
+    rhythm, risk = draws.rhythm, exposures.risk
+    rhythm = None if rhythm is None else (rhythm / rhythm.mean(1, keepdims=True)).mean(0)
+    results, known = [], dict[Hashable, LagExposure]()
+    for term, spec in enumerate(draws.specs):
+        overlap = exposures.overlap(term)
+        name: Hashable = overlap
+        if isinstance(overlap, LagOverlap) and not risk.changes:
+            name = spec.clock, len(overlap.row)  # relations then only group the same triggers
+        if name not in known:
+            time = weighted = overlap.at(None).sum(axis=0)
+            if spec.relation and rhythm is not None:
+                weighted = overlap.at(rhythm).sum(axis=0)
+            mean = np.divide(weighted, time, out=np.ones(len(time)), where=time > 0)
+            ways = 2 if spec.relation and not risk.events.directed else 1
+            known[name] = LagExposure(time / ways, np.maximum(mean, 1e-12))
+        results.append(known[name])
     return results
 
 
@@ -72,13 +79,13 @@ def derived_variables(
             offspring.append(np.zeros(len(curves)))
         axis = () if spec.clock is None else (_axis(spec.clock, spec.name, events, coords),)
         curves = curves if axis else curves[..., 0]
-        labels: list[Any] = [str(rule) for rule in spec.partners] or list(range(spec.components))
-        if spec.relation and spec.relation.by_sender and spec.clock:
-            weights = factors.sender[:, :-1] if factors.sender is not None else 1.0
+        names: list[Any] = [str(rule) for rule in spec.partners] or list(range(spec.components))
+        if spec.relation and spec.relation.by_sender:
+            weights = 1.0 if factors.sender is None else factors.sender[:, events.can_send]
             matrix = weights * height.mean(axis=2)[:, None]
             variables["whole_excitation"] = ("stream", "source"), matrix
-            coords["stream"] = coords["source"] = labels = list(events.nodes[:-1])
-        component = _dimension("rule" if spec.partners else "component", spec.name, labels, coords)
+            coords["stream"] = coords["source"] = names = list(events.nodes[events.can_send])
+        component = _dimension("rule" if spec.partners else "component", spec.name, names, coords)
         variables[curve_name(spec)] = axis, curves.sum(axis=1)
         variables[f"{curve_name(spec)}_by_component"] = (component, *axis), curves
     totals = np.column_stack(expected)
@@ -100,7 +107,7 @@ def curve_name(spec: TermSpec) -> str:
 
 def draws_of(fit: Any, name: str) -> np.ndarray:
     """A derived variable with all chains' draws on the first axis."""
-    values = fit.derived[name].to_numpy()
+    values = fit.derived.variables[name].to_numpy()
     return values.reshape(-1, *values.shape[2:])
 
 
@@ -115,10 +122,8 @@ def with_chains(
         )
         for name, (dims, values) in variables.items()
     }
-    dataset = xr.Dataset(arrays)
-    return dataset.assign_coords(
-        {dim: coords.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
-    )
+    sizes = {d: n for dims, own in arrays.values() for d, n in zip(dims, own.shape, strict=True)}
+    return xr.Dataset(arrays, {dim: coords.get(dim, np.arange(n)) for dim, n in sizes.items()})
 
 
 def _axis(clock: Clock, owner: str, events: EdgeEvents, coords: dict[str, Any]) -> str:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from contim_ppl.building.rate import Rate
@@ -119,6 +120,10 @@ class Posterior:
             raise TypeError(f"This fit takes {wanted}, not {given}.")
         return events.aligned_to(self.events)  # type: ignore[arg-type, return-value]
 
+    def actors(self, events: EdgeEvents) -> pd.Index:
+        """The names of the nodes or streams of some events `as_edges`, which come first there."""
+        return pd.Index(events.nodes, name="node")
+
     def prediction(self, events: Any) -> Prediction:
         """The posterior-mean rate on some events, given those with earlier timestamps."""
         members = (
@@ -136,10 +141,20 @@ class Posterior:
         The arguments broadcast against each other. Rates are per unit of time, and per day for
         datetimes. Past the training window, the background carries on at its recent level.
         """
-        prediction = self.prediction(events)
+        prediction = self._kept_prediction(events)
         aligned = prediction.events
         t = events.timeline.convert(events.timeline.encode(time), aligned.timeline)
         return intensity_at(prediction, aligned.node_index(sender), aligned.node_index(receiver), t)
+
+    def _kept_prediction(self, events: Any) -> Prediction:
+        """`prediction`, kept until other events come, so that a loop of queries indexes once."""
+        kept = vars(self).get("_kept")
+        if kept is None or kept[0] is not events:
+            kept = vars(self)["_kept"] = events, self.prediction(events)
+        return kept[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_kept"}
 
 
 def intensity_at(prediction: Prediction, sender: Any, receiver: Any, t: Any) -> np.ndarray:

@@ -13,7 +13,7 @@ import xarray as xr
 
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.likelihood.exposure import Exposures
-from contim_ppl.results.confounding import Kernel, unconfounded
+from contim_ppl.results.confounding import KernelDraws, unconfounded
 from contim_ppl.results.derived import curve_name, draws_of, lag_exposures, with_chains
 from contim_ppl.results.posterior import Posterior
 
@@ -37,7 +37,9 @@ def split_kernels(fit: AnyFit, horizon: float | None = None) -> AnyFit:
     risk = RiskSet(fit.ordered(fit.events).events)
     exposures = lag_exposures(Exposures(specs, risk, fit.rates.rhythm_clock), fit.rates)
     kernels = {
-        term: Kernel(spec.clock, draws_of(fit, f"{curve_name(spec)}_by_component"), exposures[term])
+        term: KernelDraws(
+            spec.clock, draws_of(fit, f"{curve_name(spec)}_by_component"), exposures[term]
+        )
         for term, spec in enumerate(specs)
         if spec.relation and spec.clock
     }
@@ -68,7 +70,7 @@ def _horizon_range(fit: Posterior, risk: RiskSet) -> tuple[float, float]:
     return max(usual, shortest), max(4 * usual, shortest)
 
 
-def _default_horizon(kernels: list[Kernel], shortest: float, longest: float) -> float:
+def _default_horizon(kernels: list[KernelDraws], shortest: float, longest: float) -> float:
     """The shortest horizon; or a longer one, if the kernels die away there."""
 
     def within(lags: np.ndarray) -> Any:
@@ -82,7 +84,7 @@ def _default_horizon(kernels: list[Kernel], shortest: float, longest: float) -> 
     return float(choices[np.where(has_died, octave, np.inf).argmin()])
 
 
-def _excess(kernel: Kernel, horizon: float) -> np.ndarray:
+def _excess(kernel: KernelDraws, horizon: float) -> np.ndarray:
     """Each cell's offspring within the horizon, less those of the slow level. It has signs."""
     edges, (time, rhythm) = kernel.clock.edges, kernel.exposure
     # The rhythm favours some lags, and does so for lasting and triggered events alike.
@@ -147,19 +149,23 @@ def _netted(excess: list[np.ndarray]) -> list[np.ndarray]:
     return [part * shrinkage(net, gross)[:, None, None] for part in parts]
 
 
-def _mean_part(kernel: Kernel, part: np.ndarray) -> np.ndarray:
+def _mean_part(kernel: KernelDraws, part: np.ndarray) -> np.ndarray:
     """The part of the posterior-mean kernel that is triggering, shape (K, cells)."""
     return (kernel.draws * part).sum(axis=0) / np.maximum(kernel.draws.sum(axis=0), _TINY)
 
 
 def _with_variables(
-    fit: Posterior, whole: xr.Dataset, kernels: dict[int, Kernel], parts: dict[int, np.ndarray]
+    fit: Posterior, whole: xr.Dataset, kernels: dict[int, KernelDraws], parts: dict[int, np.ndarray]
 ) -> xr.Dataset:
     """The derived variables, with those of triggering and a last term for all that is lasting."""
     specs, expected = fit.rates.specs, draws_of(fit, "expected_events")
     share, ratio = np.zeros((2, len(expected), len(specs) + 1))
     share[:, :-1] = draws_of(fit, "whole_share")[:, : len(specs)]
     variables: dict[str, tuple[tuple[Any, ...], np.ndarray]] = {}
+    for name, own in whole.data_vars.variables.items():
+        values = own.to_numpy().reshape(-1, *own.shape[2:])
+        values = np.pad(values, [(0, 0), (0, 1)]) if "term" in own.dims else values
+        variables[str(name)] = own.dims[2:], values
     for term, kernel in kernels.items():
         spec, triggering = specs[term], kernel.draws * parts[term]
         offspring = triggering @ np.diff(kernel.clock.edges)
@@ -179,6 +185,6 @@ def _with_variables(
         "branching_ratio": ((), ratio.sum(axis=1)),
         "branching_ratio_by_term": (("term",), ratio),
     }
-    whole = whole.reindex(term=[*whole["term"].to_numpy(), fit.lasting_name], fill_value=0.0)
-    coords = {str(name): coord.to_numpy() for name, coord in whole.coords.items()}
-    return whole.assign(with_chains(variables, coords, whole.sizes["chain"]))
+    coords = {str(name): own.to_numpy() for name, own in whole.coords.variables.items()}
+    coords["term"] = np.array([*coords["term"], fit.lasting_name])
+    return with_chains(variables, coords, whole.sizes["chain"])

@@ -1,13 +1,13 @@
-"""How the offspring of some triggers spread over the pairs, in one stretch of a window."""
+"""The rate's integral pair by pair, over one stretch of a window."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from contim_ppl.building.partners import Partners
+from contim_ppl.building.clocks import Clock
+from contim_ppl.building.partners import ContactIndex, Partners
 from contim_ppl.building.rate import Rate
 from contim_ppl.building.relations import Edges, End
 from contim_ppl.building.risk import RiskSet
@@ -15,9 +15,9 @@ from contim_ppl.data.intervals import merged
 from contim_ppl.forecasting.attendance import alike_epochs
 from contim_ppl.forecasting.pair_table import PairTable
 from contim_ppl.likelihood.event_pass import heights
-from contim_ppl.likelihood.overlap import Recording, TimeOverlap
+from contim_ppl.likelihood.overlap import LagOverlap, Recording, TimeOverlap
 from contim_ppl.likelihood.pairs import OTHER
-from contim_ppl.support.arrays import Grouping, product, take
+from contim_ppl.support.arrays import Grouping, numerics, product, take
 
 _MOST_STRETCHES = 16
 _TRIGGERS_AT_ONCE = 4096
@@ -38,7 +38,7 @@ def stretches(risk: RiskSet) -> Iterator[RiskSet]:
         )
 
 
-class Spread:
+class PairIntegrals:
     """The integrals of a rate over a stretch. A node that is there for half of it counts half.
 
     A trigger's *load* is the integral of a term's kernels, shape (K,). The count that it adds to
@@ -47,10 +47,10 @@ class Spread:
     Args:
         rate: One value of the parameters.
         risk: The stretch.
-        contacts: The `Contacts` that partner rules read; None if there are no rules.
+        contacts: What partner rules read.
     """
 
-    def __init__(self, rate: Rate, risk: RiskSet, contacts: Any) -> None:
+    def __init__(self, rate: Rate, risk: RiskSet, contacts: ContactIndex) -> None:
         self.rate, self.risk, self._contacts, events = rate, risk, contacts, risk.events
         self._size, self._ways = events.num_nodes, 1 if events.directed else 2
         self._recording = Recording.of(risk, rate.rhythm_clock)
@@ -69,7 +69,7 @@ class Spread:
         loads: dict[int, np.ndarray] = {}
         for clock, terms in by_clock.items():
             kernels = [heights(specs[term], self.rate.factors[term]) for term in terms]
-            whole = self._integrals(triggers.t, clock.edges, np.vstack(kernels) / self._ways)
+            whole = self._integrals(triggers.t, clock, np.vstack(kernels) / self._ways)
             bounds = np.cumsum([len(kernel) for kernel in kernels])[:-1]
             loads |= dict(zip(terms, np.split(whole, bounds, axis=1), strict=True))
         for term, load in loads.items():
@@ -119,19 +119,16 @@ class Spread:
         nothing = np.empty((self._size, 0))
         return PairTable.total(tables or [PairTable.low_rank(nothing, nothing)])
 
-    def _integrals(self, t: np.ndarray, edges: np.ndarray, kernels: np.ndarray) -> np.ndarray:
-        events, result = self.risk.events, np.zeros((len(t), len(kernels)))
-        order = np.argsort(t, kind="stable")
+    @numerics()
+    def _integrals(self, t: np.ndarray, clock: Clock, kernels: np.ndarray) -> np.ndarray:
+        """Each trigger's time in each lag cell × the kernels, shape (triggers, kernels)."""
+        parts = [np.empty((0, len(kernels)))]
         for start in range(0, len(t), _TRIGGERS_AT_ONCE):
-            rows = order[start : start + _TRIGGERS_AT_ONCE]
-            # Triggers close in time reach the stretch through the same few cells.
-            first = max(int(np.searchsorted(edges, events.t_start - t[rows[-1]])) - 1, 0)
-            stop = int(np.searchsorted(edges[:-1], events.t_end - t[rows[0]]))
-            if first < stop:
-                times = t[rows, None] + edges[first : stop + 1]
-                time = np.diff(self._recording.elapsed(times, self.rate.rhythm))
-                result[rows] = np.maximum(time, 0) @ kernels[:, first:stop].T
-        return result
+            own = t[start : start + _TRIGGERS_AT_ONCE]
+            spans, rows = np.column_stack([own, own, own + clock.span]), np.arange(len(own))
+            overlap = LagOverlap(self._recording, clock, rows, spans, len(own))
+            parts.append(overlap.at(self.rate.rhythm) @ kernels.T)
+        return np.concatenate(parts)
 
     def _background_load(self, term: int) -> np.ndarray:
         spec, rate = self.rate.specs[term], self.rate
