@@ -56,9 +56,10 @@ class Tables(NamedTuple):
 
 
 class Presence(NamedTuple):
-    """Who is at risk in a window. Node n comes and goes at `turns[bounds[n]:bounds[n + 1]]`.
+    """Who is at risk in a window. Owner n begins and ends stays at `turns[bounds[n]:bounds[n + 1]]`.
 
-    Node N stands for the recording. `able` says who can be at each end, shape (2, N + 1).
+    Owner 0 is the recording, and the nodes follow if any joins or leaves. `able` says who can be at
+    each end, shape (2, N).
     """
 
     turns: np.ndarray
@@ -112,33 +113,43 @@ def _interpolate(values: np.ndarray, first: int, step: int, place: tuple[int, fl
 
 
 @_borrowing
-def _is_at_risk(presence: Presence, end: int, node: int, t: float) -> bool:
-    first, stop = presence.bounds[node], presence.bounds[node + 1]
-    if first == stop or not presence.able[end, node]:
+def _is_within(presence: Presence, owner: int, t: float) -> bool:
+    first, stop = presence.bounds[owner], presence.bounds[owner + 1]
+    if first == stop:
         return False
     cell, part = _locate(presence.turns, first, stop - first - 1, 1, t)
     return cell & 1 == 0 and 0 < part < 1
 
 
 @_borrowing
+def _is_at_risk(presence: Presence, end: int, node: int, t: float) -> bool:
+    return presence.able[end, node] and (
+        len(presence.bounds) == 2 or _is_within(presence, node + 1, t)
+    )
+
+
+@_borrowing
 def _push(heap: np.ndarray, size: int, t: float) -> int:
-    """Sift up: make a hole for time t in a binary heap, and return its place."""
-    while size and heap[(size - 1) >> 1].t > t:
-        heap[size] = heap[(size - 1) >> 1]
-        size = (size - 1) >> 1
+    """Sift up: make a hole for time t in a 4-ary heap, and return its place."""
+    while size and heap[(size - 1) >> 2].t > t:
+        heap[size] = heap[(size - 1) >> 2]
+        size = (size - 1) >> 2
     return size
 
 
 @_borrowing
 def _pop(heap: np.ndarray, size: int) -> None:
-    """Sift down: remove the earliest event of a binary heap, which leaves `size`."""
-    hole, child = 0, 1
-    while child < size:
-        child += heap[child + 1].t < heap[child].t
-        if heap[child].t >= heap[size].t:
+    """Sift down: remove the earliest event of the heap, which leaves `size`."""
+    hole = 0
+    while 4 * hole + 1 < size:
+        earliest, t = size, heap[size].t
+        for sibling in range(1, 5):
+            child = min(4 * hole + sibling, size)
+            earliest += (child - earliest) * (heap[child].t < t)  # no branch to mispredict
+            t = min(t, heap[child].t)
+        if earliest == size:
             break
-        heap[hole] = heap[child]
-        hole, child = child, 2 * child + 1
+        heap[hole], hole = heap[earliest], earliest
     heap[hole] = heap[size]
 
 
@@ -151,7 +162,7 @@ def _draw_ends(
     if rng.random() >= tables.rhythm[step % len(tables.rhythm)]:
         return _NOBODY, _NOBODY, False
     term, size, weights = tables.terms[index], nodes[BY_WEIGHT], tables.weights
-    is_kept, sender, receiver = _is_at_risk(presence, 0, size, t), _NOBODY, _NOBODY
+    is_kept, sender, receiver = _is_within(presence, 0, t), _NOBODY, _NOBODY
     for side in range(2):
         end = tables.ends[index, side]
         node = nodes[end.source]
@@ -181,7 +192,7 @@ def _queue_children(
     """Put the children of a (row, sender, receiver, label, time) on the heap; return its size."""
     row, sender, receiver, label, start = parent
     knots, integrals, weights = tables.knots, tables.integrals, tables.weights
-    nodes = sender, receiver, len(presence.bounds) - 2, _NOBODY  # running sums end in their total
+    nodes = sender, receiver, presence.able.shape[1], _NOBODY  # running sums end in their total
     arrival = rng.standard_exponential()  # it has no memory, so what is left of it carries over
     located, opens, closes = -1, (0, 0.0), (0, 0.0)
     for index in range(len(tables.terms)):

@@ -267,9 +267,10 @@ def _running(values: np.ndarray) -> np.ndarray:
 
 
 def _presence(risk: RiskSet) -> Presence:
-    events, stays = risk.events, risk.stays
-    turns = np.concatenate([np.column_stack(stays[1:]), risk.periods]).ravel()
-    bounds = 2 * np.searchsorted(stays.owner, np.arange(events.num_nodes + 1))
-    able = np.array([np.append(risk.able[end], True) for end in _ENDS])
-    window = float(events.t_start), float(events.t_end)
-    return Presence(turns, np.append(bounds, len(turns)), able, *window, events.directed)
+    events, turns, bounds = risk.events, risk.periods, np.array([0, len(risk.periods)])
+    if risk.changes:
+        turns = np.vstack([turns, np.column_stack(risk.stays[1:])])
+        first = np.searchsorted(risk.stays.owner, np.arange(events.num_nodes + 1))
+        bounds = np.append(0, bounds[1] + first)
+    able, window = np.array([risk.able[end] for end in _ENDS]), (events.t_start, events.t_end)
+    return Presence(turns.flatten(), 2 * bounds, able, *map(float, window), events.directed)

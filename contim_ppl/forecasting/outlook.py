@@ -36,9 +36,6 @@ class Outlook:
     Args:
         fit: The posterior.
         window: What to simulate. Its history is all that is read.
-
-    Attributes:
-        mean: The mean rate, at a level of one.
     """
 
     def __init__(self, fit: Posterior, window: ForecastWindow) -> None:
@@ -56,12 +53,16 @@ class Outlook:
             and spec.clock.kind == "calendar"
             and spec.clock.cuts[-2] < (t_start + events.t_end) / 2
         ]
-        self.mean = self._flattened(self._prediction.member(0))
         self._slow_cells = {
             term: spec.clock.edges[:-1] >= events.t_end - events.t_start
             for term, spec in enumerate(average.specs)
             if self._drifting and spec.relation and spec.clock
         }
+
+    @cached_property
+    def mean(self) -> Rate:
+        """The mean rate, at a level of one."""
+        return self._flattened(self._prediction.member(0))
 
     def draw(self, index: int) -> Rate:
         """One posterior draw. Its drifting total is the mean's, as `levels` holds that doubt."""
@@ -106,7 +107,7 @@ class Outlook:
     @cached_property
     def label_probs(self) -> np.ndarray | None:
         """The label probabilities of the history's events, for a clustered model."""
-        if self.mean.labelled_reply is None:
+        if self.fit.rates.labelled_reply is None:
             return None
         if not len(self.risk.history):
             return np.empty((0, len(self.mean.label_probs)))
