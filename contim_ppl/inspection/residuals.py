@@ -95,7 +95,7 @@ def residuals(scored: Scored, by: str | None, seed: int) -> Residuals:
     if by is not None:
         return _by_group(scored, points, "sender" if scored.is_streams else by, rng)
     marks = np.append(np.sort(points.t), scored.events.t_end)
-    steps = scored.compensator.at(marks, scored.members).steps
+    steps = scored.prediction.compensator.at(marks, scored.members).steps
     counts = pd.DataFrame({"events": len(points.t), "expected": steps.sum()}, index=["all"])
     return Residuals(steps[:-1], np.zeros(len(points.t), int), counts)
 
@@ -164,8 +164,7 @@ def _markers(scored: Scored, rng: np.random.Generator) -> Iterator[Edges]:
     batches = scored.members * -(-_MARKERS_PER_EVENT // len(scored.members))
     boost = _MARKERS_PER_EVENT / len(batches)
     for member in batches:
-        factors = tuple(own._replace(scale=own.scale * boost) for own in member.factors)
-        yield draw_one_step(scored, dataclasses.replace(member, factors=factors), rng)
+        yield draw_one_step(scored, member.scaled(boost), rng)
 
 
 def _distances(ordered: np.ndarray, sizes: np.ndarray) -> np.ndarray:
