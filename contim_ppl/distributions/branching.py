@@ -16,9 +16,7 @@ from contim_ppl.support.compiling import F, compiled, inner
 
 # Where an end of a child comes from: its parent, a draw by the nodes' weights, or a partner rule.
 FROM_SENDER, FROM_RECEIVER, BY_WEIGHT, BY_RULE = range(4)
-RULE_KINDS = "recent", "shared", "active", "anyone"
 NO_ROOM, EXPLODED = -1, -2
-_SHARED, _ACTIVE = RULE_KINDS.index("shared"), RULE_KINDS.index("active")
 _NOBODY, _ROOT = -1, 0
 _TRIES = 8
 
@@ -36,7 +34,7 @@ class Tables(NamedTuple):
         integrals: H at each knot, shape (knots, K).
         weights: Shape (N, K). For an end that is drawn by weight, running sums from 0.
         groups: Each node's group. `pair` is the pair effect over its highest value, (G, G, K).
-        rules: The kind and the size of each component's partner rule, shape (K, 2).
+        rules: Each component's partner rule: its size, whether it is shared, whether it is active.
         label_sums: The running sums of the label probabilities, from 0.
         rhythm: Over its highest value, at steps of `rhythm_step` from `rhythm_start`. It repeats.
     """
@@ -85,9 +83,9 @@ class ContactLists(NamedTuple):
 
 
 def _borrowing(function: F) -> F:
-    """`inner`, for a function that allocates nothing and so need not count references to arrays."""
+    """`inner`, for a function that creates no array and so need not count references."""
     result: Any = inner(function)
-    result.targetoptions["_nrt"] = False  # the counting would take half of the time
+    result.targetoptions["_nrt"] = False
     return result
 
 
@@ -252,18 +250,19 @@ def _enter(contacts: ContactLists, event: Any, directed: bool) -> None:
 def _draw_partner(
     contacts: ContactLists, presence: Presence, rule: Any, end: int, node: int, t: float, rng: Any
 ) -> int:
-    """One of the rule's candidates; or if it has none, any node at risk.
+    """One of the rule's `Partners.candidates`; or if it has none, any node at risk.
 
     A few of its slots are tried by rejection, and then all by reservoir sampling.
     """
-    stop, size, pool, (kind, most) = contacts.stop, contacts.size, contacts.pool, rule
-    owner = len(size) - 1 if kind == _ACTIVE else node
+    stop, size, pool = contacts.stop, contacts.size, contacts.pool
+    most, is_shared, is_active = rule[0], rule[1], rule[2]
+    owner = len(size) - 1 if is_active else node
     listed = min(size[owner], most)
-    slots, found, picked = listed * (most if kind == _SHARED else 1), 0, _NOBODY
+    slots, found, picked = listed * (most if is_shared else 1), 0, _NOBODY
     for attempt in range(-_TRIES if slots else 0, slots):
         slot = attempt if attempt >= 0 else int(rng.random() * slots)
         partner = pool[stop[owner] - 1 - slot % listed]
-        if kind == _SHARED:
+        if is_shared:
             back = slot // listed
             partner = pool[stop[partner] - 1 - back] if back < size[partner] else node
         if partner != node and _is_at_risk(presence, end, partner, t):
@@ -292,15 +291,14 @@ def _complete(
     while used[0] < len(contacts.observed) and contacts.observed[used[0]].t < event.t:
         _enter(contacts, contacts.observed[used[0]], presence.directed)
         used[0] += 1
-    place = term.rules + 2 * event.component
     if event.receiver == _NOBODY or event.sender == _NOBODY:
-        rule, end = (tables.rules[place], tables.rules[place + 1]), int(event.receiver == _NOBODY)
+        rule, end = tables.rules[term.rules + 3 * event.component :], int(event.receiver == _NOBODY)
         node = event.sender if end else event.receiver
         partner = _draw_partner(contacts, presence, rule, end, node, event.t, rng)
         event.sender, event.receiver = (node, partner) if end else (partner, node)
 
 
-@compiled
+@compiled  # `compiled_in_place` would never release the generator
 def branch(
     tables: Tables,
     presence: Presence,

@@ -13,7 +13,7 @@ from contim_ppl.building.terms import Factors, TermSpec
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.ordering import sort_edges
 from contim_ppl.distributions import branching
-from contim_ppl.distributions.branching import EVENT, RULE_KINDS, ContactLists, Presence, Tables
+from contim_ppl.distributions.branching import EVENT, ContactLists, Presence, Tables, branch
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.support.arrays import Array, product
 
@@ -111,18 +111,14 @@ class Simulator:
     ) -> SimulatedEvents:
         """With no contacts given, all generations. A run that outgrows its room is replayed."""
         events, given, cap = self._risk.events, 1 + len(parents.t), self._max_events - self._count
-        state, room = (
-            self._rng.bit_generator.state,
-            min(2 * (given + len(events)) + _SPARE_ROWS, cap),
-        )
+        room, state = 2 * (given + len(events)) + _SPARE_ROWS, self._rng.bit_generator.state
+        options = given, with_background, contacts is None, float(boost), self._max_events
         while True:
+            room = min(room, cap)
             rows, heap = _records(parents, 1, room), np.empty(room, EVENT)
             rows["label"][1:given] = 0 if labels is None else labels
             lists = contacts or contact_lists(parents, events.num_nodes, room)
-            options = with_background, contacts is None, float(boost), self._max_events
-            stop = branching.branch(
-                self._tables, self._presence, lists, rows, given, *options, heap, self._rng
-            )
+            stop = branch(self._tables, self._presence, lists, rows, *options, heap, self._rng)
             if stop >= 0:
                 break
             if stop == branching.EXPLODED or room == cap:
@@ -131,7 +127,7 @@ class Simulator:
                     "events cause more than one offspring each, and the process explodes. Shorten "
                     "the window, lower the excitation, or raise max_events."
                 )
-            self._rng.bit_generator.state, room = state, min(_GROWTH * room, cap)
+            self._rng.bit_generator.state, room = state, _GROWTH * room
         self._count += stop - given
         columns = {name: rows[name][given:stop].copy() for name in SimulatedEvents._fields[:-1]}
         rows["t"][0] = np.nan
@@ -207,7 +203,9 @@ def _tables(rate: Rate, risk: RiskSet) -> Tables:
             "integrals": integrals.add(_running((level * np.diff(cuts)).T * (highest * peak))),
             "groups": groups.add(spec.groups),
             "pair": pair.add(() if factors.pair is None else factors.pair / (highest + _TINY)),
-            "rules": rules.add([(RULE_KINDS.index(own.kind), own.size) for own in spec.partners]),
+            "rules": rules.add(
+                [(r.size, r.kind == "shared", r.kind == "active") for r in spec.partners]
+            ),
         }
         terms.append(tuple(term[name] for name in _TERM_FIELDS))
         for end in _ENDS:

@@ -1,5 +1,7 @@
 """The simulator's partners, parents, cap and rhythm. `test_likelihood` has its counts."""
 
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,6 +73,14 @@ def test_a_run_that_outgrows_its_room_gives_the_same_events(monkeypatch):
     monkeypatch.setattr("contim_ppl.distributions.simulation._SPARE_ROWS", 1)
     assert len(roomy) > 500
     pd.testing.assert_frame_equal(process.simulate(0).to_frame(), roomy, check_exact=True)
+
+
+def test_a_run_keeps_no_hold_on_its_generator():
+    process, rng = with_rules(tiny_network()), np.random.default_rng(0)
+    process.simulate(0)
+    before = sys.getrefcount(rng)
+    process.simulate(rng)
+    assert sys.getrefcount(rng) == before
 
 
 def test_the_cap_is_exact():
