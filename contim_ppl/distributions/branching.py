@@ -16,9 +16,7 @@ from contim_ppl.support.compiling import F, compiled, inner
 
 # Where an end of a child comes from: its parent, a draw by the nodes' weights, or a partner rule.
 FROM_SENDER, FROM_RECEIVER, BY_WEIGHT, BY_RULE = range(4)
-RULE_KINDS = "recent", "shared", "active", "anyone"
 NO_ROOM, EXPLODED = -1, -2
-_SHARED, _ACTIVE = RULE_KINDS.index("shared"), RULE_KINDS.index("active")
 _NOBODY, _ROOT = -1, 0
 _TRIES = 8
 
@@ -36,7 +34,7 @@ class Tables(NamedTuple):
         integrals: H at each knot, shape (knots, K).
         weights: Shape (N, K). For an end that is drawn by weight, running sums from 0.
         groups: Each node's group. `pair` is the pair effect over its highest value, (G, G, K).
-        rules: The kind and the size of each component's partner rule, shape (K, 2).
+        rules: Each component's partner rule: its size, whether it is shared, whether it is active.
         label_sums: The running sums of the label probabilities, from 0.
         rhythm: Over its highest value, at steps of `rhythm_step` from `rhythm_start`. It repeats.
     """
@@ -56,9 +54,10 @@ class Tables(NamedTuple):
 
 
 class Presence(NamedTuple):
-    """Who is at risk in a window. Node n comes and goes at `turns[bounds[n]:bounds[n + 1]]`.
+    """Who is at risk in a window. Owner n begins and ends stays at `turns[bounds[n]:bounds[n + 1]]`.
 
-    Node N stands for the recording. `able` says who can be at each end, shape (2, N + 1).
+    Owner 0 is the recording, and the nodes follow if any joins or leaves. `able` says who can be at
+    each end, shape (2, N).
     """
 
     turns: np.ndarray
@@ -84,9 +83,9 @@ class ContactLists(NamedTuple):
 
 
 def _borrowing(function: F) -> F:
-    """`inner`, for a function that allocates nothing and so need not count references to arrays."""
+    """`inner`, for a function that creates no array and so need not count references."""
     result: Any = inner(function)
-    result.targetoptions["_nrt"] = False  # the counting would take half of the time
+    result.targetoptions["_nrt"] = False
     return result
 
 
@@ -112,33 +111,43 @@ def _interpolate(values: np.ndarray, first: int, step: int, place: tuple[int, fl
 
 
 @_borrowing
-def _is_at_risk(presence: Presence, end: int, node: int, t: float) -> bool:
-    first, stop = presence.bounds[node], presence.bounds[node + 1]
-    if first == stop or not presence.able[end, node]:
+def _is_within(presence: Presence, owner: int, t: float) -> bool:
+    first, stop = presence.bounds[owner], presence.bounds[owner + 1]
+    if first == stop:
         return False
     cell, part = _locate(presence.turns, first, stop - first - 1, 1, t)
     return cell & 1 == 0 and 0 < part < 1
 
 
 @_borrowing
+def _is_at_risk(presence: Presence, end: int, node: int, t: float) -> bool:
+    return presence.able[end, node] and (
+        len(presence.bounds) == 2 or _is_within(presence, node + 1, t)
+    )
+
+
+@_borrowing
 def _push(heap: np.ndarray, size: int, t: float) -> int:
-    """Sift up: make a hole for time t in a binary heap, and return its place."""
-    while size and heap[(size - 1) >> 1].t > t:
-        heap[size] = heap[(size - 1) >> 1]
-        size = (size - 1) >> 1
+    """Sift up: make a hole for time t in a 4-ary heap, and return its place."""
+    while size and heap[(size - 1) >> 2].t > t:
+        heap[size] = heap[(size - 1) >> 2]
+        size = (size - 1) >> 2
     return size
 
 
 @_borrowing
 def _pop(heap: np.ndarray, size: int) -> None:
-    """Sift down: remove the earliest event of a binary heap, which leaves `size`."""
-    hole, child = 0, 1
-    while child < size:
-        child += heap[child + 1].t < heap[child].t
-        if heap[child].t >= heap[size].t:
+    """Sift down: remove the earliest event of the heap, which leaves `size`."""
+    hole = 0
+    while 4 * hole + 1 < size:
+        earliest, t = size, heap[size].t
+        for sibling in range(1, 5):
+            child = min(4 * hole + sibling, size)
+            earliest += (child - earliest) * (heap[child].t < t)  # no branch to mispredict
+            t = min(t, heap[child].t)
+        if earliest == size:
             break
-        heap[hole] = heap[child]
-        hole, child = child, 2 * child + 1
+        heap[hole], hole = heap[earliest], earliest
     heap[hole] = heap[size]
 
 
@@ -151,7 +160,7 @@ def _draw_ends(
     if rng.random() >= tables.rhythm[step % len(tables.rhythm)]:
         return _NOBODY, _NOBODY, False
     term, size, weights = tables.terms[index], nodes[BY_WEIGHT], tables.weights
-    is_kept, sender, receiver = _is_at_risk(presence, 0, size, t), _NOBODY, _NOBODY
+    is_kept, sender, receiver = _is_within(presence, 0, t), _NOBODY, _NOBODY
     for side in range(2):
         end = tables.ends[index, side]
         node = nodes[end.source]
@@ -181,7 +190,7 @@ def _queue_children(
     """Put the children of a (row, sender, receiver, label, time) on the heap; return its size."""
     row, sender, receiver, label, start = parent
     knots, integrals, weights = tables.knots, tables.integrals, tables.weights
-    nodes = sender, receiver, len(presence.bounds) - 2, _NOBODY  # running sums end in their total
+    nodes = sender, receiver, presence.able.shape[1], _NOBODY  # running sums end in their total
     arrival = rng.standard_exponential()  # it has no memory, so what is left of it carries over
     located, opens, closes = -1, (0, 0.0), (0, 0.0)
     for index in range(len(tables.terms)):
@@ -241,18 +250,19 @@ def _enter(contacts: ContactLists, event: Any, directed: bool) -> None:
 def _draw_partner(
     contacts: ContactLists, presence: Presence, rule: Any, end: int, node: int, t: float, rng: Any
 ) -> int:
-    """One of the rule's candidates; or if it has none, any node at risk.
+    """One of the rule's `Partners.candidates`; or if it has none, any node at risk.
 
     A few of its slots are tried by rejection, and then all by reservoir sampling.
     """
-    stop, size, pool, (kind, most) = contacts.stop, contacts.size, contacts.pool, rule
-    owner = len(size) - 1 if kind == _ACTIVE else node
+    stop, size, pool = contacts.stop, contacts.size, contacts.pool
+    most, is_shared, is_active = rule[0], rule[1], rule[2]
+    owner = len(size) - 1 if is_active else node
     listed = min(size[owner], most)
-    slots, found, picked = listed * (most if kind == _SHARED else 1), 0, _NOBODY
+    slots, found, picked = listed * (most if is_shared else 1), 0, _NOBODY
     for attempt in range(-_TRIES if slots else 0, slots):
         slot = attempt if attempt >= 0 else int(rng.random() * slots)
         partner = pool[stop[owner] - 1 - slot % listed]
-        if kind == _SHARED:
+        if is_shared:
             back = slot // listed
             partner = pool[stop[partner] - 1 - back] if back < size[partner] else node
         if partner != node and _is_at_risk(presence, end, partner, t):
@@ -281,15 +291,14 @@ def _complete(
     while used[0] < len(contacts.observed) and contacts.observed[used[0]].t < event.t:
         _enter(contacts, contacts.observed[used[0]], presence.directed)
         used[0] += 1
-    place = term.rules + 2 * event.component
     if event.receiver == _NOBODY or event.sender == _NOBODY:
-        rule, end = (tables.rules[place], tables.rules[place + 1]), int(event.receiver == _NOBODY)
+        rule, end = tables.rules[term.rules + 3 * event.component :], int(event.receiver == _NOBODY)
         node = event.sender if end else event.receiver
         partner = _draw_partner(contacts, presence, rule, end, node, event.t, rng)
         event.sender, event.receiver = (node, partner) if end else (partner, node)
 
 
-@compiled
+@compiled  # `compiled_in_place` would never release the generator
 def branch(
     tables: Tables,
     presence: Presence,
