@@ -5,7 +5,6 @@ event at busy hours. Simulated freely they grow without bound, which no real nod
 """
 
 import numpy as np
-from scipy import sparse
 
 from contim_ppl.building.relations import Edges
 from contim_ppl.data.edges import EdgeEvents
@@ -32,15 +31,19 @@ class Brake:
 
     def __init__(self, limits: np.ndarray, num_roots: int, num_draws: int) -> None:
         self._limits, self._sizes = limits, np.zeros(num_roots, np.int64)
-        self._counts = sparse.csr_array((num_draws, len(limits)))
+        # The (future, node) met so far as sorted keys, and then one above all keys.
+        self._keys, self._counts = np.array([num_draws * len(limits)]), np.zeros(1, np.int64)
 
     def stops(self, edges: Edges, root: np.ndarray, draw: np.ndarray) -> np.ndarray:
         """Count one generation, and say which of its events are to have no offspring."""
         np.add.at(self._sizes, root, 1)
-        place = np.tile(draw, 2), np.append(edges.sender, edges.receiver)
-        self._counts += sparse.csr_array((np.ones(2 * len(draw)), place), self._counts.shape)
-        is_long = self._sizes[root] > _LONG_CASCADE
-        if not is_long.any():
-            return is_long
-        is_over = self._counts[place] > self._limits[place[1]]
-        return is_long & is_over.reshape(2, -1).any(axis=0)
+        node = np.append(edges.sender, edges.receiver)
+        keys, place = np.unique(np.tile(draw, 2) * len(self._limits) + node, return_inverse=True)
+        slot = np.searchsorted(self._keys, keys)
+        if (is_new := self._keys[slot] != keys).any():
+            self._keys = np.insert(self._keys, slot[is_new], keys[is_new])
+            self._counts = np.insert(self._counts, slot[is_new], 0)
+            slot += np.cumsum(is_new) - is_new
+        self._counts[slot] += np.bincount(place, minlength=len(slot))
+        is_over = self._counts[slot[place]] > self._limits[node]
+        return (self._sizes[root] > _LONG_CASCADE) & is_over.reshape(2, -1).any(axis=0)
