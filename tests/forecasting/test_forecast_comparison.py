@@ -41,9 +41,9 @@ def test_a_flat_forecast_scores_as_chance():
 
 
 def test_the_true_model_wins_and_blocks_add_up_to_the_log_likelihood():
-    true, events = known("labels", end=200.0)
+    true, events = known("labels", end=400.0)
     test = events.split(0.3)[1]
-    flat = fit_of(events, cp.EdgeProcess(events, [cp.background(len(events) / 200 / 30)]))
+    flat = fit_of(events, cp.EdgeProcess(events, [cp.background(len(events) / 400 / 30)]))
     table = cp.compare({"flat": flat, "true": true}, test, window=10)
     assert list(table.index) == ["true", "flat"]
     totals = [fit.log_likelihood(test) for fit in (true, flat)]
