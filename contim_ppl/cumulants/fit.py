@@ -49,9 +49,9 @@ class NPHCFit:
     bandwidth: float
     offsets: np.ndarray
     misfit: float
-    # [2, d, d]: the entry read without its own prior, and its posterior.
+    # [2, d, d]: the cavity distribution of each entry, and its posterior.
     _centres: np.ndarray
-    _spreads: np.ndarray
+    _sds: np.ndarray
 
     def __repr__(self) -> str:
         return (
@@ -68,7 +68,7 @@ class NPHCFit:
         """Lower and upper confidence limits of every entry, the pruned ones included."""
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        reach = NormalDist().inv_cdf(0.5 + level / 2) * self._spreads
+        reach = NormalDist().inv_cdf(0.5 + level / 2) * self._sds
         lower = np.clip((self._centres - reach).min(axis=0), 0, self.excitation)
         return lower, np.maximum((self._centres + reach).max(axis=0), self.excitation)
 
@@ -115,8 +115,8 @@ def nphc(streams: EventStreams, bandwidth: Any = None) -> NPHCFit:
     excitation = stable_estimate(found)
     rate, belief = found.moments.rate, found.belief
     total_time = len(aligned.binned.counts) * aligned.binned.width
-    spreads = np.stack([found.reading_sd, np.sqrt(belief.variance)])
-    edge_variance = np.maximum(found.reading_sd**2 * (1 - belief.absent), belief.variance)
+    sds = np.stack([found.cavity_sd, np.sqrt(belief.variance)])
+    edge_variance = np.maximum(found.cavity_sd**2 * (1 - belief.absent), belief.variance)
 
     def widen(values: np.ndarray, unknown: float = 0.0) -> np.ndarray:
         """Put the empty streams back: nothing excites them, and their effect is unknown."""
@@ -132,15 +132,15 @@ def nphc(streams: EventStreams, bandwidth: Any = None) -> NPHCFit:
     fit = NPHCFit(
         streams=streams.streams,
         excitation=widen(excitation),
-        excitation_sd=widen(spreads.max(axis=0), np.inf),
+        excitation_sd=widen(sds.max(axis=0), np.inf),
         edge_probability=widen(1 - belief.absent),
         baseline=widen(rate - excitation @ rate),
         baseline_sd=widen(np.sqrt(rate / total_time + edge_variance @ rate**2)),
         bandwidth=BINS_PER_BANDWIDTH * aligned.binned.width,
         offsets=widen(aligned.offset),
         misfit=found.misfit,
-        _centres=widen(np.stack([found.reading, belief.mean])),
-        _spreads=widen(spreads, np.inf),
+        _centres=widen(np.stack([found.cavity_mean, belief.mean])),
+        _sds=widen(sds, np.inf),
     )
     warn_of_doubts(streams, counts, aligned, found)
     return fit
@@ -172,7 +172,7 @@ def warn_of_doubts(
     """Name what, in these data, keeps the estimate from being trusted."""
     labels = streams.streams[counts > 0]
     window = streams.timeline.describe(float(f"{BINS_PER_BANDWIDTH * aligned.binned.width:.4g}"))
-    excitation, sd = stable_estimate(found), found.reading_sd
+    excitation, sd = stable_estimate(found), found.cavity_sd
     drifting = found.moments.drift > 5
     is_stationary = aligned.bandwidth.stationary and not drifting.any()
     if not is_stationary:

@@ -22,8 +22,8 @@ class Match(NamedTuple):
     """The outcome of matching; matrices are d×d."""
 
     belief: Belief
-    reading: np.ndarray  # what the data say of an entry without its own prior
-    reading_sd: np.ndarray
+    cavity_mean: np.ndarray  # what the data say of an entry without its own prior
+    cavity_sd: np.ndarray
     moments: Moments
     misfit: float  # chi-square per degree of freedom
 
@@ -43,14 +43,14 @@ def match(binned: Binned) -> Match:
         state.run(_LATER_SWEEPS)
         if np.sum((state.linear.a * np.sqrt(windows.rate) - np.eye(d)) ** 2) < 0.15**2 * d:
             break
-    moments, sharpness = state.linear.moments, state.sharpness
-    freedom = max(moments.size - np.sum(sharpness / (sharpness + state.precision)), 1)
+    moments, precision = state.linear.moments, state.cavity_precision
+    freedom = max(moments.size - np.sum(precision / (precision + state.precision)), 1)
     misfit = float(np.sum(state.linear.residual**2) / freedom)
     # The weights ignore correlation between pairs; the spread over time blocks does not.
     ratio = np.maximum(state.solver.noise_ratio(moments.block_errors), 0.8)
     ratio *= max(1.0, misfit / (1 + 2 * np.sqrt(2 / freedom)))
     return Match(
-        _admit_reversals(state), state.reading, np.sqrt(ratio / sharpness), moments, misfit
+        _admit_reversals(state), state.cavity_mean, np.sqrt(ratio / precision), moments, misfit
     )
 
 
@@ -64,14 +64,14 @@ def _admit_reversals(state: Propagation) -> Belief:
     excitation, scale = linear.excitation, np.sqrt(linear.moments.rate)[:, None]
     identity = np.eye(len(mean))
     factor, candidates = (identity - excitation) / scale, []
-    for i, j in np.argwhere((mean**2 * state.sharpness > 9) & (identity == 0)):
+    for i, j in np.argwhere((mean**2 * state.cavity_precision > 9) & (identity == 0)):
         cosine, sine = np.array([factor[j, j], -factor[i, j]]) / np.hypot(*factor[[i, j], j])
         rows = [i, j]
         turned = identity[rows] - scale[rows] * ([[cosine, sine], [-sine, cosine]] @ factor[rows])
         # Entries that are absent, or would turn negative, pay for the move as the data say.
         unwanted = np.where(absent[rows] > 0.5, turned, np.minimum(turned, 0))
         unwanted[1, i] = 0
-        candidates.append((np.sum(unwanted**2 * state.sharpness[rows]), rows, turned))
+        candidates.append((np.sum(unwanted**2 * state.cavity_precision[rows]), rows, turned))
 
     variance, absent = variance.copy(), absent.copy()
     for cost, rows, turned in sorted(candidates, key=lambda c: c[0])[:_MAX_REVERSALS]:

@@ -56,7 +56,7 @@ class Linearized:
             moments.value - implied(excitation, moments.rate, moments.basis)
         )
 
-    def push(self, step: np.ndarray) -> np.ndarray:
+    def jvp(self, step: np.ndarray) -> np.ndarray:
         """Jacobian times steps in G: [..., d, d] to [..., 3, pairs]."""
         a, scaled, cross = self.a, self.scaled, self.cross
         d_reach = self.reach @ step @ self.reach
@@ -72,7 +72,7 @@ class Linearized:
         )
         return self.moments.standardize(_by_pair(half + half.mT, third))
 
-    def pull(self, error: np.ndarray) -> np.ndarray:
+    def vjp(self, error: np.ndarray) -> np.ndarray:
         """Transposed Jacobian times standardized errors: [3, pairs] to [d, d]."""
         a, scaled, cross, moments = self.a, self.scaled, self.cross, self.moments
         weighted = np.einsum("kp,kjp->jp", error, moments.root)

@@ -72,9 +72,9 @@ def check_timestamps(streams: EventStreams, fit: Any) -> TimestampCheck:
     robust = nphc(streams)
     difference = estimate - robust.excitation
     allowed = _TOLERANCE * np.maximum(estimate, robust.excitation)
-    spread = np.sqrt(sd**2 + robust.excitation_sd**2 + allowed**2)
-    z = difference / np.maximum(spread, 1e-12)
-    difference[np.isinf(spread)] = 0
+    total_sd = np.sqrt(sd**2 + robust.excitation_sd**2 + allowed**2)
+    z = difference / np.maximum(total_sd, 1e-12)
+    difference[np.isinf(total_sd)] = 0
     size = np.linalg.norm([robust.excitation + difference, robust.excitation], axis=(1, 2)).max()
     return TimestampCheck(
         z=z,

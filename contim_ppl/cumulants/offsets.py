@@ -11,6 +11,7 @@ from contim_ppl.cumulants.simulate import translate
 from contim_ppl.data.intervals import Intervals
 from contim_ppl.data.messages import some, warn
 from contim_ppl.data.streams import EventStreams
+from contim_ppl.support.arrays import ranges
 
 MAX_STREAMS = 100
 _HALF_BINS = 512
@@ -89,8 +90,7 @@ def _correlograms(record: Record, step: float, half: int) -> tuple[np.ndarray, n
         anchors = np.arange(0, len(time), stride)
         for part in np.array_split(anchors, 1 + partners[anchors].sum() // 4_000_000):
             first = np.repeat(part, partners[part])
-            before = np.cumsum(partners[part]) - partners[part]
-            second = np.arange(len(first)) + np.repeat(part + 1 - before, partners[part])
+            second = ranges(part + 1, partners[part])
             lag = np.minimum(((time[second] - time[first]) / step + 0.5).astype(np.intp), half)
             np.add.at(counts, (stream[second] * d + stream[first]) * (half + 1) + lag, 1.0)
     forward = counts.reshape(d, d, half + 1)

@@ -65,10 +65,10 @@ def observe_cumulants(streams: EventStreams, bandwidth: Any = None) -> ObservedC
     found = match(aligned.binned)
     warn_of_doubts(streams, counts, aligned, found)
     moments, rate = found.moments, found.moments.rate
-    inside = np.minimum(0.1 * found.reading_sd, 5e-4 * rate[:, None] / (rate * len(rate)))
+    inside = np.minimum(0.1 * found.cavity_sd, 5e-4 * rate[:, None] / (rate * len(rate)))
     value = _flat(moments.standardize(moments.value), len(rate))
     start = np.maximum(stable_estimate(found), inside)
-    return ObservedCumulants(value, rate, start, found.reading_sd, moments.basis, moments.root)
+    return ObservedCumulants(value, rate, start, found.cavity_sd, moments.basis, moments.root)
 
 
 class CumulantLikelihood(dist.Distribution):

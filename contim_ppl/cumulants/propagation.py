@@ -2,8 +2,8 @@
 
 The misfit is linearized (Gauss-Newton) and combined with a learned prior. A normal *site* stands
 in for the prior of each entry, and is refitted so that the normal approximation has the mean and
-variance that the true prior would give. An entry's *reading* is what the data and all other sites
-say about it, and its *sharpness* is the precision of that reading.
+variance that the true prior would give. An entry's *cavity distribution* is what the data and all
+other sites say about it.
 """
 
 import numpy as np
@@ -51,33 +51,33 @@ class Propagation:
     def _sweep(self, damping: float) -> float:
         """Refit every site once; returns how far the normal approximation was from the belief."""
         linear, precision, centre = self.linear, self.precision, self.centre
-        force = linear.pull(linear.residual) + precision * (centre - linear.excitation)
+        force = linear.vjp(linear.residual) + precision * (centre - linear.excitation)
         step, own, mutual = self.solver.solve(linear, precision, force)
         mean = linear.excitation + step
-        self.sharpness = np.maximum(own - mutual**2 / (own + precision).T, 1e-6 * precision)
-        self.reading = mean + precision * (mean - centre) / self.sharpness
+        cavity = np.maximum(own - mutual**2 / (own + precision).T, 1e-6 * precision)
+        self.cavity_mean = mean + precision * (mean - centre) / cavity
+        self.cavity_precision = cavity
         # Without their own sites, G[i, j] and G[j, i] have a likelihood with this linear term.
         shift = own * mean + mutual * mean.T + precision * (mean - centre)
         self.belief = self._believe(own, mutual, shift)
         self._descend(step)
 
         target = mean + damping * (self.belief.mean - mean)
-        variance = (1 - damping) / (self.sharpness + precision) + damping * self.belief.variance
-        self.precision = self.sharpness * np.clip(1 / (variance * self.sharpness) - 1, 0.02, 30)
+        variance = (1 - damping) / (cavity + precision) + damping * self.belief.variance
+        self.precision = cavity * np.clip(1 / (variance * cavity) - 1, 0.02, 30)
         self.centre = target + (own * target + mutual * target.T - shift) / self.precision
-        return float(np.sqrt(np.mean((self.belief.mean - mean) ** 2 * self.sharpness)))
+        return float(np.sqrt(np.mean((self.belief.mean - mean) ** 2 * cavity)))
 
     def _believe(self, own: np.ndarray, mutual: np.ndarray, shift: np.ndarray) -> Belief:
         """Each entry's posterior. Self-excitation and cross-excitation have a prior each."""
-        d = len(own)
+        d, mean, variance = len(own), self.cavity_mean, 1 / self.cavity_precision
         if not self.priors:
             self.priors = [
-                LadderPrior.spanning(self.reading[g], self.sharpness[g] ** -0.5, g.sum() // d)
-                for g in self.groups
+                LadderPrior.spanning(mean[g], variance[g] ** 0.5, g.sum() // d) for g in self.groups
             ]
         belief = np.empty((3, d, d))
         for group, prior in zip(self.groups, self.priors, strict=True):
-            belief[:, group] = prior.update(self.reading[group], 1 / self.sharpness[group])
+            belief[:, group] = prior.update(mean[group], variance[group])
         # Which way a link points is the hard part, so both directions are weighed together.
         absent = Belief(*belief).absent
         rows, columns = np.nonzero(np.triu(absent * absent.T < 0.98, 1))

@@ -12,6 +12,7 @@ from contim_ppl.cumulants.parameters import (
     stable_excitation,
     stationary_rate,
 )
+from contim_ppl.data.ordering import sort_streams
 from contim_ppl.data.streams import EventStreams
 
 MAX_EVENTS = 50_000_000
@@ -149,19 +150,14 @@ def _filled(
     windows: EventStreams, stream: np.ndarray, run: np.ndarray, time: np.ndarray
 ) -> EventStreams:
     """These events in the windows of `windows`."""
-    order = np.argsort(time)
-    if windows.num_realizations > 1:
-        small = run.astype(np.min_scalar_type(windows.num_realizations))  # for a radix sort
-        order = order[np.argsort(small[order], kind="stable")]
     is_recorded = (time <= windows.t_end[run]) & ~windows.gaps.contains(run, time)
-    order = order[is_recorded[order]]
-    run, time = run[order], time[order]
+    stream, run, time = sort_streams(stream[is_recorded], run[is_recorded], time[is_recorded])
     return windows.replace(
-        stream_index=stream[order],
+        stream_index=stream,
         realization_index=run,
         t=time,
         is_history=time < windows.t_start[run],
-        num_dropped=windows.num_dropped + len(stream) - len(order),
+        num_dropped=windows.num_dropped + len(is_recorded) - len(time),
     )
 
 

@@ -23,7 +23,7 @@ class DenseSolver:
 
     def __init__(self, linear: Linearized) -> None:
         d = len(linear.a)
-        self.jacobian = linear.push(np.eye(d * d).reshape(-1, d, d)).reshape(d * d, -1)
+        self.jacobian = linear.jvp(np.eye(d * d).reshape(-1, d, d)).reshape(d * d, -1)
         self.curvature = self.jacobian @ self.jacobian.T
 
     def solve(self, linear: Linearized, precision: np.ndarray, force: np.ndarray) -> Solution:
@@ -53,7 +53,7 @@ class PairSolver:
         rng = np.random.default_rng(0)
         self.own, self.mutual = np.zeros((2, *linear.a.shape))
         for _ in range(_PROBES):
-            gradient = linear.pull(rng.integers(2, size=linear.residual.shape) * 2.0 - 1)
+            gradient = linear.vjp(rng.integers(2, size=linear.residual.shape) * 2.0 - 1)
             self.own += gradient**2 / _PROBES
             self.mutual += gradient * gradient.T / _PROBES
         np.fill_diagonal(self.mutual, 0)
@@ -69,11 +69,11 @@ class PairSolver:
             if size < 1e-5 * force.size:
                 break
             direction = guess + size / previous * direction
-            response = linear.pull(linear.push(direction)) + precision * direction
+            response = linear.vjp(linear.jvp(direction)) + precision * direction
             length = size / np.vdot(direction, response)
             step, force = step + length * direction, force - length * response
         return Solution(step, self.own, self.mutual)
 
     def noise_ratio(self, block_errors: np.ndarray) -> np.ndarray:
         """Variance of each entry over time blocks, relative to what the weights assume."""
-        return sum(self.built_at.pull(error) ** 2 for error in block_errors) / self.own
+        return sum(self.built_at.vjp(error) ** 2 for error in block_errors) / self.own

@@ -54,7 +54,7 @@ class Tables(NamedTuple):
 
 
 class Presence(NamedTuple):
-    """Who is at risk in a window. Owner n begins and ends stays at `turns[bounds[n]:bounds[n + 1]]`.
+    """Who is at risk in a window. Owner n comes and goes at `turns[bounds[n]:bounds[n + 1]]`.
 
     Owner 0 is the recording, and the nodes follow if any joins or leaves. `able` says who can be at
     each end, shape (2, N).
@@ -180,7 +180,7 @@ def _draw_ends(
 def _queue_children(
     tables: Tables,
     presence: Presence,
-    parent: tuple[int, int, int, int, float],
+    parent: tuple,
     boost: float,
     cap: int,
     heap: np.ndarray,

@@ -164,24 +164,24 @@ def _records(edges: Edges, before: int, after: int) -> np.ndarray:
     return rows
 
 
-class _Flat(list[np.ndarray]):
+class _Flat:
     """Arrays that are to lie end to end."""
 
-    size = 0
+    def __init__(self, dtype: type) -> None:
+        self._dtype, self._parts = dtype, list[np.ndarray]()
 
     def add(self, part: Array) -> int:
         """Append a part, and return where it will begin."""
-        self.append(np.ravel(part))
-        self.size += len(self[-1])
-        return self.size - len(self[-1])
+        self._parts.append(np.asarray(part, self._dtype).ravel())
+        return sum(map(len, self._parts[:-1]))
 
-    def joined(self, dtype: type) -> np.ndarray:
-        return np.concatenate(self, dtype=dtype, casting="unsafe")
+    def joined(self) -> np.ndarray:
+        return np.concatenate(self._parts)
 
 
 def _tables(rate: Rate, risk: RiskSet) -> Tables:
     events, terms, ends = risk.events, [], []
-    knots, integrals, weights, groups, pair, rules = (_Flat() for _ in range(6))
+    knots, integrals, weights, pair, groups, rules = map(_Flat, [np.float64] * 4 + [np.int64] * 2)
     rhythm, *steps = _rhythm(rate, events)
     # An undirected pair is proposed both ways round.
     peak, starts = rhythm.max() / (1 if events.directed else 2), dict[Clock | None, int]()
@@ -214,15 +214,10 @@ def _tables(rate: Rate, risk: RiskSet) -> Tables:
                 table = _running(product(risk.able[end][:, None], np.ones(size), table))
             step = 0 if table is None else size
             ends.append((source, weights.add(table if step else np.ones(size)), step))
-    return Tables(
-        np.array(terms, _TERM),
-        np.array(ends, _END).reshape(-1, 2),
-        *(flat.joined(np.float64) for flat in (knots, integrals, weights)),
-        *(groups.joined(np.int64), pair.joined(np.float64), rules.joined(np.int64)),
-        _running(np.ones(1) if rate.label_probs is None else rate.label_probs),
-        rhythm / (rhythm.max() + _TINY),
-        *steps,
-    )
+    records = np.array(terms, _TERM), np.array(ends, _END).reshape(-1, 2)
+    flats = [flat.joined() for flat in (knots, integrals, weights, groups, pair, rules)]
+    label_sums = _running(np.ones(1) if rate.label_probs is None else rate.label_probs)
+    return Tables._make([*records, *flats, label_sums, rhythm / (rhythm.max() + _TINY), *steps])
 
 
 def _source(spec: TermSpec, end: End) -> int:
@@ -265,10 +260,10 @@ def _running(values: np.ndarray) -> np.ndarray:
 
 
 def _presence(risk: RiskSet) -> Presence:
-    events, turns, bounds = risk.events, risk.periods, np.array([0, len(risk.periods)])
+    events, turns, bounds = risk.events, risk.periods, np.array([0, risk.periods.size])
     if risk.changes:
         turns = np.vstack([turns, np.column_stack(risk.stays[1:])])
         first = np.searchsorted(risk.stays.owner, np.arange(events.num_nodes + 1))
-        bounds = np.append(0, bounds[1] + first)
-    able, window = np.array([risk.able[end] for end in _ENDS]), (events.t_start, events.t_end)
-    return Presence(turns.flatten(), 2 * bounds, able, *map(float, window), events.directed)
+        bounds = np.append(0, bounds[1] + 2 * first)
+    able = np.array([risk.able[end] for end in _ENDS])
+    return Presence(turns.flatten(), bounds, able, events.t_start, events.t_end, events.directed)

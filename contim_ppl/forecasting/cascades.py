@@ -22,7 +22,7 @@ from contim_ppl.distributions.simulation import (
     contact_lists,
 )
 from contim_ppl.forecasting.brake import Brake, node_limits
-from contim_ppl.forecasting.outlook import Outlook
+from contim_ppl.forecasting.rates import ForecastRates
 from contim_ppl.support.machine import check_memory
 
 TIME_STEPS = 96
@@ -72,7 +72,7 @@ class Futures:
     """Draws of a window's events.
 
     Args:
-        outlook: The parameters and the window.
+        rates: The parameters and the window.
         t_start: From when events are counted.
         rng: The source of randomness.
         num_samples: How many draws; by default as many as make about a million events.
@@ -92,14 +92,14 @@ class Futures:
 
     def __init__(
         self,
-        outlook: Outlook,
+        rates: ForecastRates,
         t_start: float,
         rng: np.random.Generator,
         num_samples: int | None,
         max_events: int | None,
         point_estimate: bool,
     ) -> None:
-        self._outlook, self._risk, self._rng = outlook, outlook.risk, rng
+        self._rates, self._risk, self._rng = rates, rates.risk, rng
         self._history = Edges.of(self._risk.events)
         self._contacts = contact_lists(self._history, self._risk.events.num_nodes)
         self.times = np.linspace(t_start, self._risk.events.t_end, TIME_STEPS + 1)
@@ -108,20 +108,20 @@ class Futures:
         check_memory(_BYTES_OF_A_DRAW * int(size), f"num_samples={size:,}", "Lower it.")
         self.max_events = max_events or max(int(_CAP_OVER_USUAL * usual), _LOWEST_CAP)
         self._limits = None if max_events else self._node_limits()
-        levels = outlook.levels(size, rng)
+        levels = rates.levels(size, rng)
         self.level = float(levels.mean())
 
-        groups = 1 if point_estimate else min(math.isqrt(3 * size), outlook.fit.num_rates)
+        groups = 1 if point_estimate else min(math.isqrt(3 * size), rates.fit.num_rates)
         groups = min(max(groups, math.ceil(size * usual / _EVENTS_AT_ONCE)), size)
-        width = sum(spec.components for spec in outlook.mean.specs)
+        width = sum(spec.components for spec in rates.mean.specs)
         kept = max(min(_KEPT_EVENTS, _KEPT_ENTRIES / width) / usual, 1)
         is_kept = np.arange(size) < kept
         self.cumulative = np.zeros((size, TIME_STEPS + 1), np.int64)
         self.stopped, self.capped = np.zeros((2, size), bool)
         parts, in_all, in_cut = [], 0, 0
         for group in range(groups):
-            index = group * outlook.fit.num_rates // groups
-            rate = outlook.mean if point_estimate else outlook.draw(index)
+            index = group * rates.fit.num_rates // groups
+            rate = rates.mean if point_estimate else rates.draw(index)
             draws = np.arange(group, size, groups)
             cascades, is_cut = self._simulate(rate, levels[draws])
             in_all, in_cut = in_all + len(is_cut), in_cut + int(is_cut.sum())
@@ -146,7 +146,7 @@ class Futures:
         """What the window would hold at the pace of training, or of the latest or next events."""
         events, t = self._risk.events, self._history.t
         latest = len(t) - int(np.searchsorted(t, 2 * events.t_start - events.t_end))
-        usual = max(self._outlook.count_at_training_pace, latest, 1)
+        usual = max(self._rates.count_at_training_pace, latest, 1)
         if usual > MAX_EVENTS / _CAP_OVER_USUAL:
             raise ValueError(
                 f"This window would hold about {usual:,.0f} events, and a forecast takes at most "
@@ -156,14 +156,14 @@ class Futures:
 
     def _node_limits(self) -> np.ndarray:
         """The records of the history, or of the training events if those are more."""
-        fit, events = self._outlook.fit, self._risk.events
+        fit, events = self._rates.fit, self._risk.events
         past = events if len(events.t) >= len(fit.events.t) else fit.as_edges(fit.events)
         return node_limits(past, events.t_end - events.t_start, events.num_nodes)
 
     @cached_property
     def _strata(self) -> list[tuple[np.ndarray, int]]:
         """Ever longer and older runs of the history's rows, and how many roots each causes."""
-        simulator, strata = Simulator(self._outlook.mean, self._risk, self._rng), []
+        simulator, strata = Simulator(self._rates.mean, self._risk, self._rng), []
         stop, size = len(self._history.t), _LATEST
         while stop > 0:
             rows = np.arange(max(stop - size, 0), stop)
@@ -178,7 +178,7 @@ class Futures:
         boost: float = 1.0,
         with_background: bool = False,
     ) -> SimulatedEvents:
-        labels = self._outlook.history_labels(rows, self._rng)
+        labels = self._rates.history_labels(rows, self._rng)
         return simulator.offspring(
             self._history.at(rows), labels, self._contacts, with_background, boost
         )
@@ -190,7 +190,7 @@ class Futures:
         """
         rng, size = self._rng, len(levels)
         simulator = Simulator(
-            self._outlook.at_level(rate, levels.mean()).keeping_ticks(), self._risk, rng
+            self._rates.at_level(rate, levels.mean()).keeping_ticks(), self._risk, rng
         )
         parts = [self._offspring(simulator, np.arange(0), size, with_background=True)]
         for age, (rows, count) in enumerate(self._strata):
@@ -201,7 +201,7 @@ class Futures:
             rows = np.repeat(rows[rng.integers(stride) :: stride], copies)
             parts.append(self._offspring(simulator, rows, size * stride / copies))
         roots = SimulatedEvents.join(parts)
-        draw, is_slow = rng.integers(size, size=len(roots.t)), self._outlook.is_slow(roots)
+        draw, is_slow = rng.integers(size, size=len(roots.t)), self._rates.is_slow(roots)
         draw[is_slow] = rng.choice(size, is_slow.sum(), p=levels / levels.sum())
         return roots, draw
 

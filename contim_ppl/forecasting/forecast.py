@@ -10,8 +10,8 @@ from contim_ppl.building.relations import Edges
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.data.labels import label_index
 from contim_ppl.forecasting.cascades import Futures
-from contim_ppl.forecasting.outlook import Outlook
 from contim_ppl.forecasting.pairs import PairForecast, pair_forecast
+from contim_ppl.forecasting.rates import ForecastRates
 from contim_ppl.forecasting.window import ForecastWindow
 from contim_ppl.support.arguments import check_counts
 
@@ -31,8 +31,8 @@ class CountForecast:
         max_events: The cap on a draw.
     """
 
-    def __init__(self, window: ForecastWindow, outlook: Outlook, futures: Futures) -> None:
-        self._window, self._outlook, self._futures = window, outlook, futures
+    def __init__(self, window: ForecastWindow, rates: ForecastRates, futures: Futures) -> None:
+        self._window, self._rates, self._futures = window, rates, futures
         decode = window.events.timeline.decode
         self.start, self.end = decode(window.t_start), decode(window.events.t_end)
         self.times, self.cumulative = decode(futures.times), futures.cumulative
@@ -65,12 +65,12 @@ class CountForecast:
         from contim_ppl.forecasting.fan import plot_fan
 
         window = self._window
-        seen = None if observed is None else window.observed(self._outlook.fit, observed)
+        seen = None if observed is None else window.observed(self._rates.fit, observed)
         return plot_fan(self._futures.times, self.cumulative, window.events.timeline, seen, ax)
 
     @cached_property
     def _pairs(self) -> PairForecast:
-        return pair_forecast(self._outlook, self._futures, self._window.reported())
+        return pair_forecast(self._rates, self._futures, self._window.reported())
 
 
 class Forecast(CountForecast):
@@ -165,7 +165,7 @@ class Forecast(CountForecast):
     @cached_property
     def _all_pairs(self) -> PairForecast:
         """The tables with the nodes that only later events reveal, made when first needed."""
-        return pair_forecast(self._outlook, self._futures, self._everyone)
+        return pair_forecast(self._rates, self._futures, self._everyone)
 
 
 class StreamForecast(CountForecast):
@@ -181,19 +181,19 @@ class StreamForecast(CountForecast):
 
     def streams(self) -> pd.DataFrame:
         """Every stream's probability of an event, and its expected count."""
-        stream = np.arange(len(self._labels))
+        stream = np.arange(len(self._streams))
         expected, hazard = (t.at(stream, np.full_like(stream, len(stream))) for t in self._pairs)
         columns = {"probability": -np.expm1(-hazard), "expected": expected}
-        return pd.DataFrame(columns, index=pd.Index(self._labels, name="stream"))
+        return pd.DataFrame(columns, index=pd.Index(self._streams, name="stream"))
 
     def top(self, n: int = 10) -> pd.DataFrame:
         """The n streams that are likeliest to have an event."""
         return self.streams().nlargest(n, ["probability", "expected"]).reset_index()
 
     @property
-    def _labels(self) -> np.ndarray:
+    def _streams(self) -> np.ndarray:
         assert self._window.streams is not None
         return self._window.streams.streams
 
     def _index(self, stream: Any) -> np.ndarray:
-        return label_index(self._labels, stream, "stream")
+        return label_index(self._streams, stream, "stream")

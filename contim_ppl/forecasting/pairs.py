@@ -17,8 +17,8 @@ import numpy as np
 from contim_ppl.building.relations import Edges, Relation
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.forecasting.cascades import Cascades, Futures
-from contim_ppl.forecasting.outlook import Outlook
 from contim_ppl.forecasting.pair_table import PairTable
+from contim_ppl.forecasting.rates import ForecastRates
 from contim_ppl.forecasting.spread import Spread, stretches
 from contim_ppl.likelihood.prediction import with_new_nodes
 from contim_ppl.support.arrays import Grouping, stable_order
@@ -34,11 +34,11 @@ class PairForecast(NamedTuple):
     hazard: PairTable
 
 
-def pair_forecast(outlook: Outlook, futures: Futures, risk: RiskSet) -> PairForecast:
+def pair_forecast(rates: ForecastRates, futures: Futures, risk: RiskSet) -> PairForecast:
     """The tables for the window and the nodes of `risk`."""
     sample, reached = futures.sample, _Reached(futures.sample, risk)
-    arrivals, echo, surplus = _integrate(outlook, futures, risk, reached)
-    relations = (spec.relation for spec in outlook.mean.specs)
+    arrivals, echo, surplus = _integrate(rates, futures, risk, reached)
+    relations = (spec.relation for spec in rates.mean.specs)
     is_echo = np.array([bool(relation and not relation.free) for relation in relations])
     counts = reached.counts(~is_echo[sample.events.term] | (sample.parent < 0))
     if not risk.events.directed:
@@ -53,21 +53,21 @@ def pair_forecast(outlook: Outlook, futures: Futures, risk: RiskSet) -> PairFore
 
 
 def _integrate(
-    outlook: Outlook, futures: Futures, risk: RiskSet, reached: "_Reached"
+    rates: ForecastRates, futures: Futures, risk: RiskSet, reached: "_Reached"
 ) -> tuple[PairTable, np.ndarray, np.ndarray]:
     """All that arrives at each pair but its echo; and the reached pairs' echo and surplus."""
-    rate = with_new_nodes(outlook.at_level(outlook.mean, futures.level), risk).keeping_ticks()
+    rate = with_new_nodes(rates.at_level(rates.mean, futures.level), risk).keeping_ticks()
     events, sample, size = risk.events, futures.sample, risk.events.num_nodes
     simulated = sample.events.edges.as_triggers(events.directed)
     labels = (
-        None if outlook.label_probs is None else np.eye(len(rate.label_probs))[sample.events.label]
+        None if rates.label_probs is None else np.eye(len(rate.label_probs))[sample.events.label]
     )
     contacts = futures.contacts_among(size) if any(s.partners for s in rate.specs) else None
     tables: list[PairTable] = []
     echo, surplus = np.zeros((2, len(reached.pairs.t)))
     for stretch in stretches(risk):
         spread = Spread(rate, stretch, contacts)
-        sums = _add_history(spread, outlook.label_probs, tables)
+        sums = _add_history(spread, rates.label_probs, tables)
         for term, load in spread.loads(simulated, labels).items():
             relation = rate.specs[term].relation
             assert relation is not None

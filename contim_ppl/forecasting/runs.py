@@ -8,7 +8,7 @@ import numpy as np
 from contim_ppl.distributions.simulation import MAX_EVENTS, Simulator
 from contim_ppl.forecasting.cascades import Futures
 from contim_ppl.forecasting.forecast import Forecast, StreamForecast
-from contim_ppl.forecasting.outlook import Outlook
+from contim_ppl.forecasting.rates import ForecastRates
 from contim_ppl.forecasting.window import ForecastWindow
 from contim_ppl.results.posterior import Posterior
 from contim_ppl.support.arguments import check_counts, check_simulations
@@ -32,8 +32,8 @@ def forecast(
 ) -> Forecast | StreamForecast:
     """See `Fit.forecast`."""
     _check_given(num_samples=num_samples, max_events=max_events)
-    outlook, rng = Outlook(fit, window), np.random.default_rng(seed)
-    futures = Futures(outlook, window.t_start, rng, num_samples, max_events, point_estimate)
+    rates, rng = ForecastRates(fit, window), np.random.default_rng(seed)
+    futures = Futures(rates, window.t_start, rng, num_samples, max_events, point_estimate)
     if futures.capped.mean() > _MOST_CAPPED or futures.runaway_share > _MOST_RUNAWAY:
         warnings.warn(
             f"The model explodes in this window: {futures.stopped.mean():.0%} of the draws were "
@@ -43,7 +43,7 @@ def forecast(
             ExplosionWarning,
             stacklevel=3,
         )
-    return (Forecast if window.streams is None else StreamForecast)(window, outlook, futures)
+    return (Forecast if window.streams is None else StreamForecast)(window, rates, futures)
 
 
 def simulate(
@@ -57,12 +57,12 @@ def simulate(
     _check_given(num_samples=num_samples, max_events=max_events)
     check_simulations(num_samples=num_samples or 1)
     risk, rng = window.simulated, np.random.default_rng(seed)
-    outlook, results = Outlook(fit, window), []
-    usual = _CAP_OVER_USUAL * outlook.count_at_training_pace
+    rates, results = ForecastRates(fit, window), []
+    usual = _CAP_OVER_USUAL * rates.count_at_training_pace
     cap = max_events or int(np.clip(usual, _LOWEST_CAP, MAX_EVENTS))
-    for level in outlook.levels(num_samples or 1, rng):
-        rate = outlook.at_level(outlook.draw(int(rng.integers(fit.num_rates))), level)
-        labels = outlook.history_labels(np.arange(len(risk.history)), rng)
+    for level in rates.levels(num_samples or 1, rng):
+        rate = rates.at_level(rates.draw(int(rng.integers(fit.num_rates))), level)
+        labels = rates.history_labels(np.arange(len(risk.history)), rng)
         edges = Simulator(rate.keeping_ticks(), risk, rng, cap).run(labels).edges
         results.append(window.filled(edges, fit.rates))
     return results if num_samples else results[0]

@@ -150,14 +150,13 @@ class _Past:
     """The events that some points are judged against."""
 
     def __init__(self, events: EdgeEvents) -> None:
-        self._edges, self._size = Edges.of(events).as_triggers(events.directed), events.num_nodes
-        self._triggers = Triggers(self._edges.key(_PAIR, self._size), self._edges.t)
+        self._triggers, self._size = Triggers.of(events, _PAIR), events.num_nodes
 
     def lags(self, points: Edges) -> np.ndarray:
         """Time since the latest earlier event from the same sender to the same receiver, or inf."""
         first, stop = self._triggers.before(points.key(_PAIR, self._size), points.t)
         lags, found = np.full(len(first), np.inf), stop > first
-        lags[found] = points.t[found] - self._edges.t[self._triggers.order[stop[found] - 1]]
+        lags[found] = points.t[found] - self._triggers.t[stop[found] - 1]
         return lags
 
 

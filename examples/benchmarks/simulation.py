@@ -1,7 +1,7 @@
 """Times simulation, and what is built on it, in CPU seconds. It uses public names only.
 
-"first" is a call's first time in this process, with any compiling or loading that it needs; run with
-NUMBA_CACHE_DIR set to an empty folder to see the compiling. "later" is the mean over further seeds.
+"first" is a call's first time in this process, with any compiling or loading that it needs. Set
+NUMBA_CACHE_DIR to an empty folder to see the compiling. "later" is the mean over further seeds.
 Draws differ in size, so versions are best compared by the microseconds for each event.
 
     python examples/benchmarks/simulation.py --fits /tmp/fits --only simulate

@@ -173,20 +173,20 @@ def test_whitened_moments_and_their_derivatives(streams):
 
     linear, step, error = Linearized(moments, CHAIN), rng.random((3, 3)), rng.random((3, 6))
     change = linear.residual - Linearized(moments, CHAIN + 1e-7 * step).residual
-    np.testing.assert_allclose(linear.push(step), change / 1e-7, rtol=1e-4, atol=1e-4)
-    assert np.vdot(linear.push(step), error) == pytest.approx(np.vdot(step, linear.pull(error)))
+    np.testing.assert_allclose(linear.jvp(step), change / 1e-7, rtol=1e-4, atol=1e-4)
+    assert np.vdot(linear.jvp(step), error) == pytest.approx(np.vdot(step, linear.vjp(error)))
 
 
 def test_pair_posterior_agrees_with_quadrature():
     prior = LadderPrior(0.1, 0.8, 0.3)
-    prior.spread[0] = 0.004**2  # a spike that a grid can resolve
+    prior.variance[0] = 0.004**2  # a spike that a grid can resolve
     prior.in_use = np.ones(len(prior.weight), bool)
     precision = np.array([[400.0, 350.0], [350.0, 500.0]])
     shift = precision @ [0.2, 0.1]
     belief = prior.of_pairs(np.diag(precision)[:, None], precision[0, 1:], shift[:, None])
 
     grid = np.linspace(-0.3, 1, 1301)
-    marginal = stats.norm(prior.location, prior.spread**0.5).pdf(grid[:, None]) @ prior.weight
+    marginal = stats.norm(prior.location, prior.variance**0.5).pdf(grid[:, None]) @ prior.weight
     x = np.stack(np.meshgrid(grid, grid, indexing="ij"), axis=-1)
     density = np.outer(marginal, marginal) * np.exp(x @ shift - (x @ precision * x).sum(-1) / 2)
     for axis in range(2):

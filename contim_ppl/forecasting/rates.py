@@ -26,7 +26,7 @@ _FEWEST_BLOCKS, _MOST_BLOCKS = 12, 128
 _TINY = 1e-300
 
 
-class Outlook:
+class ForecastRates:
     """Rates for a window, with their slow causes at the level of the latest events.
 
     A background *drifts* if it has a calendar curve and the window lies mostly after training. If
