@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+from scipy import sparse
 
 from contim_ppl.building.relations import Edges, End, bisect_left
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.data.edges import EdgeEvents
-from contim_ppl.support.arrays import stable_order
+from contim_ppl.support.arrays import ranges, stable_order
 from contim_ppl.support.compiling import compiled_in_place, inner
 
 _NOBODY = -1
@@ -43,26 +44,6 @@ class Partners:
     def width(self) -> int:
         """The most candidates that the rule lists."""
         return self.size**2 if self.kind == "shared" else self.size
-
-    def candidates(
-        self, contacts: "ContactIndex", risk: RiskSet, end: End, node: np.ndarray, t: np.ndarray
-    ) -> np.ndarray:
-        """Equally likely picks of `node` for `end`, shape (points, width), with -1 for none.
-
-        A row of -1 alone means that every node at risk is equally likely.
-        """
-        if self.kind == "anyone":
-            return np.empty((len(node), 0), np.int32)
-        owner = np.full_like(node, risk.events.num_nodes) if self.kind == "active" else node
-        listed = contacts.last(owner, t, self.size)
-        if self.kind == "shared":
-            listed = contacts.last(listed.ravel(), np.repeat(t, self.size), self.size)
-            listed = listed.reshape(len(node), self.width)
-        if self.kind != "recent":
-            listed[listed == node[:, None]] = _NOBODY
-        if risk.events.bipartite or risk.has_presence:
-            listed[~risk.present(end, listed, t[:, None])] = _NOBODY
-        return listed
 
 
 def recent(size: int) -> Partners:
@@ -112,22 +93,14 @@ class ContactIndex:
         starts = np.searchsorted(owner[order], np.arange(num_nodes + 2))
         self.lists = starts, t[order], partner[order]
 
-    def last(self, node: np.ndarray, t: np.ndarray, size: int) -> np.ndarray:
-        """The `size` latest partners strictly before t, shape (points, size), padded with -1."""
-        listed = np.full((len(node), size), _NOBODY, np.int32)
-        _list_last(self.lists, node.astype(np.int64), np.array(t, float), listed)
-        return listed
-
-
-@compiled_in_place
-def _list_last(lists: tuple, node: np.ndarray, t: np.ndarray, listed: np.ndarray) -> None:
-    starts, times, partners = lists
-    for point in range(len(t)):
-        if node[point] != _NOBODY:
-            first = starts[node[point]]
-            stop = bisect_left(times, first, starts[node[point] + 1], t[point])
-            for back in range(1, min(stop - first, listed.shape[1]) + 1):
-                listed[point, -back] = partners[stop - back]
+    def latest(self, t: float, size: int) -> sparse.csr_array:
+        """[node, partner]: how often each is among the `size` last before t. Row N is everybody."""
+        starts, times, partners = self.lists
+        earlier = np.diff(np.append(0, np.cumsum(times < t))[starts])
+        kept = np.minimum(earlier, size)
+        listed = partners[ranges(starts[:-1] + earlier - kept, kept)]
+        owner = np.repeat(np.arange(len(kept), dtype=np.int32), kept)
+        return sparse.csr_array((np.ones(len(owner)), (owner, listed)), (len(kept), len(kept) - 1))
 
 
 def shares(
@@ -135,10 +108,11 @@ def shares(
 ) -> np.ndarray:
     """The probability that the node at the other end picks the node at `end`: (points, rules).
 
-    It is that node's share of the rule's `candidates`, which are counted and never listed.
+    A rule's *candidates* are the entries of its lists that are at risk, but for the picker itself.
+    Each is equally likely; and if there is none, every node at risk is.
     """
     events, t = risk.events, np.array(points.t, float)
-    node, picked = (points[way].astype(np.int32) for way in ((0, 1), (1, 0))[end == "sender"])
+    node, picked = np.array(points[:2] if end == "receiver" else points[1::-1], np.int32)
     others = risk.count(end, t) - risk.able[end][node]
     result = np.repeat(1 / np.maximum(others, 1)[:, None], len(rules), axis=1)
     join = np.empty(0)  # which says that everybody can be picked at any time

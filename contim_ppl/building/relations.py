@@ -139,13 +139,11 @@ class Triggers:
         _cut_runs(self.t, first, stop, np.array(t, float))
         return first, stop
 
-    def count_type(self, clock: Clock) -> type:
-        """The type of lag counts. It rests on all triggers, so every shard of points agrees."""
-        return np.uint32 if self._shortest_overflow <= np.diff(clock.edges).max() else np.uint16
-
     def lag_counts(self, key: np.ndarray, t: np.ndarray, clock: Clock) -> np.ndarray:
         """Each point's triggers in each lag cell, shape (points, cells)."""
-        counts = np.zeros((len(t), clock.size), self.count_type(clock))
+        # The type rests on all triggers, so that every shard of the points agrees on it.
+        can_overflow = self._shortest_overflow <= np.diff(clock.edges).max()
+        counts = np.zeros((len(t), clock.size), np.uint32 if can_overflow else np.uint16)
         _count_lags(self.t, *self.before(key, t), np.array(t, float), clock.edges, counts)
         return counts
 

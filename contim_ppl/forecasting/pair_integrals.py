@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
 
 from contim_ppl.building.clocks import Clock
 from contim_ppl.building.partners import ContactIndex, Partners
@@ -17,11 +16,10 @@ from contim_ppl.forecasting.pair_table import PairTable
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.overlap import LagOverlap, Recording, TimeOverlap
 from contim_ppl.likelihood.pairs import OTHER
-from contim_ppl.support.arrays import Grouping, numerics, product, take
+from contim_ppl.support.arrays import numerics, product, take
 
 _MOST_STRETCHES = 16
 _TRIGGERS_AT_ONCE = 4096
-_CANDIDATES_AT_ONCE = 1 << 20
 
 
 def stretches(risk: RiskSet) -> Iterator[RiskSet]:
@@ -153,8 +151,7 @@ class PairIntegrals:
         """[node, partner]: the probability that the node picks the partner for `end`."""
         key = (end if self.risk.events.bipartite else "receiver"), rule
         if key not in self._shares:
-            is_common = rule.kind == "active"
-            table = self._common_picks(*key) if is_common else self._own_picks(*key)
+            table = self._candidates(*key)
             total, present = table.margins()[0], self._present[end]
             has_some = total > 0.5
             table = table.times(has_some / np.maximum(total, 1))
@@ -163,31 +160,16 @@ class PairIntegrals:
             self._shares[key] = PairTable.total([table, anyone])
         return self._shares[key]
 
-    def _own_picks(self, end: End, rule: Partners) -> PairTable:
-        """How often each node's list holds each partner."""
-        step, parts = _CANDIDATES_AT_ONCE // max(rule.width, 1), []
-        for start in range(0, self._size, step):
-            node = np.arange(start, min(start + step, self._size))
-            listed = rule.candidates(self._contacts, self.risk, end, node, self._middle(node))
-            is_valid = listed >= 0
-            bounds = np.append(0, np.cumsum(is_valid.sum(axis=1))).astype(np.int32)
-            entries = np.ones(bounds[-1]), listed[is_valid], bounds
-            parts.append(sparse.csr_array(entries, shape=(len(node), self._size)))
-            parts[-1].sum_duplicates()
-        nothing = np.empty((self._size, 0))
-        return PairTable(nothing, nothing, sparse.vstack(parts, format="csr"))
-
-    def _common_picks(self, end: End, rule: Partners) -> PairTable:
-        """`_own_picks` for a list that all nodes share, which has rank one."""
-        everybody = np.array([self._size])
-        listed = rule.candidates(self._contacts, self.risk, end, everybody, self._middle(everybody))
-        listed = listed[listed >= 0]
-        counts = Grouping(listed, self._size).sum(np.ones((len(listed), 1)))
-        return PairTable.low_rank(np.ones((self._size, 1)), counts)
-
-    def _middle(self, like: np.ndarray) -> np.ndarray:
-        """A time halfway through the stretch's own epochs, at which nobody joins or leaves."""
-        epochs = self.risk.epochs
-        elapsed = self._recording.elapsed(epochs, None)
+    def _candidates(self, end: End, rule: Partners) -> PairTable:
+        """[node, partner]: how often a rule lists the partner, halfway through the stretch."""
+        elapsed, epochs = self._recording.elapsed(self.risk.epochs, None), self.risk.epochs
         epoch = np.searchsorted(elapsed[1:-1], (elapsed[0] + elapsed[-1]) / 2)
-        return np.full(len(like), epochs[epoch : epoch + 2].mean())
+        t = epochs[epoch : epoch + 2].mean()  # at which nobody joins or leaves
+        lists = self._contacts.latest(t, rule.size)
+        is_there = self.risk.present(end, np.arange(self._size), t)
+        if rule.kind == "active":  # one list for all nodes, so the table has rank one
+            counts = lists[[-1]].toarray().T * is_there[:, None]
+            return PairTable.low_rank(np.ones((self._size, 1)), counts)
+        listed = (lists[:-1] @ lists[:-1] if rule.kind == "shared" else lists[:-1]).tocoo()
+        kept = is_there[listed.col] & (listed.row != listed.col)
+        return PairTable.of_pairs(self._size, listed.row[kept], listed.col[kept], listed.data[kept])

@@ -50,8 +50,8 @@ class _Offer(NamedTuple):
 def find_causes(scored: Scored, with_parents: bool = True) -> Causes:
     """The causes of the scored events, averaged over the members."""
     prediction, size, chunks = scored.prediction, len(scored.members), []
-    parts = scored.triggering or [None] * len(scored.specs)
-    parts = [1.0 if part is None else np.tile(part, (size, 1)) for part in parts]
+    given = scored.triggering or (None,) * len(scored.specs)
+    parts = [np.ones(1) if part is None else np.tile(part, (size, 1)) for part in given]
     mean = side_by_side(scored.members).scaled(1 / size)
     triggering = mean.reweighted(parts).factors
     lasting = mean.reweighted([1 - part for part in parts]).factors

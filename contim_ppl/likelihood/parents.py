@@ -14,6 +14,8 @@ class LabelledParents:
     Entries are ordered so that a point's parents in a cell are a run of them, whose total is a
     difference of prefix sums. There are at most events × cells entries and as many runs.
 
+    The network is directed. `triggers` are those of the term's relation, if they are at hand.
+
     Attributes:
         parent: Each entry's row in the events.
         cell: Each entry's lag cell.

@@ -68,7 +68,7 @@ class PointRates:
             for ways, own in zip(self.terms, factors, strict=True)
         ]
 
-    def by_member(self, factors: Sequence[Factors]) -> np.ndarray:
+    def by_member(self, factors: Sequence[Factors]) -> Array:
         """Each member's rate, shape (points, members)."""
         terms = zip(self.terms, factors, strict=True)
         return sum(term.by_member(own, self._label_counts) for ways, own in terms for term in ways)

@@ -67,11 +67,6 @@ class Prediction:
         """The evaluators of one chunk of points after another, for so many members at once."""
         return PointRates.in_chunks(self._first, points, self.labels, self.tables, members)
 
-    def rates(self, points: Edges) -> list[np.ndarray]:
-        """For each term, each point's rate from each component. Who is at risk is not asked."""
-        rhythm = self.rhythm_at(points.t)[:, None]
-        return [rates * rhythm for rates in self._by_term(points, self.labels)]
-
     def intensity(self, points: Edges) -> np.ndarray:
         """The rate at each point; zero for a pair that is not at risk."""
 
@@ -83,9 +78,8 @@ class Prediction:
 
     def rhythm_at(self, t: np.ndarray) -> np.ndarray:
         """The mean rhythm at model times; ones if there is none."""
-        return dataclasses.replace(self._first, rhythm=self.rhythm).rhythm_at(
-            t, self.events.timeline
-        )
+        mean = dataclasses.replace(self._first, rhythm=self.rhythm)
+        return mean.rhythm_at(t, self.events.timeline)
 
     @numerics()
     def expected(self) -> list[np.ndarray]:
@@ -112,10 +106,14 @@ class Prediction:
         if reply is None:
             return None
         probs, spec = np.mean([m.label_probs for m in self._members], axis=0), self.specs[reply]
-        unreplied = self._by_term(points, np.zeros((len(points.t), len(probs))))
-        terms = list(zip(self.specs, unreplied, strict=True))
-        tied = sum(rate for own, rate in terms if own.labelled)
-        other = sum(rate.sum(axis=1) for own, rate in terms if not own.labelled)
+        source = next(term for term, own in enumerate(self.specs) if own.labelled and own != spec)
+
+        def unreplied(chunk: PointRates, factors: Sequence[Factors]) -> np.ndarray:
+            rates = chunk.by_term(factors)
+            return np.column_stack([rates.pop(source), np.hstack(rates).sum(axis=1)])
+
+        rates = self._mean(unreplied, points, np.zeros((len(points.t), len(probs))))
+        tied, other = rates[:, :-1], rates[:, -1]
         parents = LabelledParents(spec, self.events, points)
         kernels = np.mean([heights(spec, own.factors[reply]) for own in self.members], axis=0)
         labels, total = np.broadcast_to(probs, np.shape(tied)), np.sum(tied, axis=1) + 1e-300
@@ -126,12 +124,8 @@ class Prediction:
                 break
         return labels
 
-    def _by_term(self, points: Edges, labels: Array) -> list[np.ndarray]:
-        rates = self._mean(lambda chunk, own: np.hstack(chunk.by_term(own)), points, labels)
-        return np.split(rates, np.cumsum([spec.components for spec in self.specs])[:-1], axis=1)
-
     @numerics()
-    def _mean(self, evaluate: Callable[..., Array], points: Edges, labels: Array) -> np.ndarray:
+    def _mean(self, evaluate: Callable[..., Array], points: Edges, labels: Array) -> Array:
         """The members' mean of what is evaluated for a chunk of points and a batch of factors."""
         count, size = len(self._members), min(len(self._members), batch_size(self.risk))
         chunks: Any = PointRates.in_chunks(self._first, points, labels, self.tables, size)
@@ -145,11 +139,8 @@ class Prediction:
 
 def with_new_nodes(rate: Rate, risk: RiskSet) -> Rate:
     """The rate in float64, with the population's mean weights for nodes it lacks."""
-    rate, size = (
-        jax.tree.map(lambda array: np.asarray(array, np.float64), rate),
-        risk.events.num_nodes,
-    )
-    factors = list(rate.factors)
+    rate = jax.tree.map(lambda array: np.asarray(array, np.float64), rate)
+    factors, size = list(rate.factors), risk.events.num_nodes
     for term, spec in enumerate(rate.specs):
         if 0 < len(spec.groups) < size:
             raise ValueError(

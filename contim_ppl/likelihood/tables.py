@@ -57,18 +57,20 @@ class Tables:
         assert spec.clock is not None
         triggers, events = self.triggers(spec.relation), self.events
         key = points.key(spec.relation.target, events.num_nodes)
+        counts = triggers.lag_counts(key, points.t, spec.clock)
         if not spec.relation.by_sender:
-            return triggers.lag_counts(key, points.t, spec.clock)
+            return counts
         if spec not in self._running:
             sender = Edges.of(events).as_triggers(events.directed).sender[triggers.order]
             sent = np.r_[-1, sender][:, None] == np.arange(spec.components)
             # These running counts may wrap round, and their differences are still right.
-            self._running[spec] = np.cumsum(sent, 0, triggers.count_type(spec.clock))
-        running = self._running[spec]
-        counts = np.zeros((len(key), spec.components, spec.clock.size), running.dtype)
-        point, cell, first, stop = triggers.runs(key, points.t, spec.clock)
-        counts[point, :, cell] = take(running, stop) - take(running, first)
-        return counts
+            self._running[spec] = np.cumsum(sent, 0, counts.dtype)
+        running, stop = self._running[spec], triggers.before(key, points.t)[1]
+        by_sender = np.empty((len(key), spec.components, spec.clock.size), counts.dtype)
+        for cell, count in enumerate(counts.T):
+            by_sender[..., cell] = take(running, stop) - take(running, stop - count)
+            stop -= count
+        return by_sender
 
     def cells(self, points: Edges, clock: Clock | None) -> np.ndarray:
         """Each point's cell on a background's clock. With no clock there is one cell."""

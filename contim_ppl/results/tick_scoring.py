@@ -27,6 +27,6 @@ def scoring_multipliers(fit: Posterior) -> tuple[np.ndarray, ...]:
         seen.append((lags > 0) | (not (spec.clock and spec.clock.tick)))
         parts.append(term * (len(_LAG_BANDS) + 1) + np.searchsorted(_LAG_BANDS, lags))
     rate = with_new_nodes(fit.average_rate, risk).reweighted(seen)
-    labels = None if rate.labelled_reply is None else Prediction([rate], risk.events).labels
+    labels = Prediction([rate], risk.events).labels
     refit = BandRegression(rate, risk, labels, parts).fitted(rate, _PRIOR_EVENTS)
     return tuple(map(np.multiply, refit.multipliers, seen))

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from known_fits import KINDS, fit_of, known_fit, process_of
+from oracle import Oracle
 
 import contim_ppl as cp
 from contim_ppl.building.partners import ContactIndex, shares
@@ -53,8 +54,9 @@ def test_attribution_agrees_with_the_rate_and_with_every_pair_of_events(kind):
     test = fit.events.split(0.3)[1]
     table, scored = fit.attribution(test), Scored(fit, test)
     pd.testing.assert_frame_equal(table.iloc[:, :3], test.to_frame())
-    rates = scored.prediction.rates(scored.points)
-    by_term = np.column_stack([own.sum(axis=1) for own in rates])
+    oracles = [Oracle(own, scored.events, scored.prediction.labels) for own in scored.members]
+    points = list(zip(*scored.points, strict=True))
+    by_term = np.mean([[list(map(np.sum, o.by_term(*p))) for p in points] for o in oracles], axis=0)
     added = added_by_each_trigger(scored)
     rhythm = scored.members[0].rhythm_at(scored.points.t, scored.events.timeline)
     triggered = added.sum(axis=2).T[:, 1:] * rhythm[:, None]
