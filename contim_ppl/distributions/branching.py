@@ -28,22 +28,22 @@ class Tables(NamedTuple):
     """A rate as flat arrays, each of which holds the parts of all terms end to end.
 
     Attributes:
-        terms: A record for each term, with its sizes and where its parts begin.
         ends: For each term and end, its `source`, and the start and row `step` of its `weights`.
+        weights: Shape (N, K). For an end that is drawn by weight, running sums from 0.
+        terms: A record for each term, with its sizes and where its parts begin.
         knots: Lags, or for a background times, between which h is constant.
         integrals: H at each knot, shape (knots, K).
-        weights: Shape (N, K). For an end that is drawn by weight, running sums from 0.
         groups: Each node's group. `pair` is the pair effect over its highest value, (G, G, K).
         rules: Each component's partner rule: its size, whether it is shared, whether it is active.
         label_sums: The running sums of the label probabilities, from 0.
         rhythm: Over its highest value, at steps of `rhythm_step` from `rhythm_start`. It repeats.
     """
 
-    terms: np.ndarray
     ends: np.ndarray
+    weights: np.ndarray
+    terms: np.ndarray
     knots: np.ndarray
     integrals: np.ndarray
-    weights: np.ndarray
     groups: np.ndarray
     pair: np.ndarray
     rules: np.ndarray

@@ -1,5 +1,6 @@
 """Exact simulation, at a cost nearly linear in the number of events. `branching` has the loop."""
 
+import copy
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -15,10 +16,9 @@ from contim_ppl.data.ordering import sort_edges
 from contim_ppl.distributions import branching
 from contim_ppl.distributions.branching import EVENT, ContactLists, Presence, Tables, branch
 from contim_ppl.likelihood.event_pass import heights
-from contim_ppl.support.arrays import Array, product
+from contim_ppl.support.arrays import Array
 
 MAX_EVENTS = 20_000_000
-_ENDS: tuple[End, End] = ("sender", "receiver")
 _TINY = 1e-300
 _SPARE_ROWS, _GROWTH = 1 << 15, 8
 _POOL_PER_EVENT = 16  # four listings, in lists that double and leave their old room behind
@@ -81,7 +81,15 @@ class Simulator:
     ) -> None:
         self._rate, self._risk, self._rng = rate, risk, rng
         self._max_events, self._count = int(max_events), 0
-        self._tables, self._presence = _tables(rate, risk), _presence(risk)
+        self._tables = _tables(rate, risk.events, *_node_tables(rate, risk))
+        self._presence = _presence(risk)
+
+    def with_curves(self, rate: Rate, max_events: int) -> "Simulator":
+        """A new simulator for a rate with the same node weights, which are not copied again."""
+        other = copy.copy(self)
+        other._rate, other._max_events, other._count = rate, int(max_events), 0
+        other._tables = _tables(rate, self._risk.events, self._tables.ends, self._tables.weights)
+        return other
 
     def run(self, history_labels: np.ndarray | None = None) -> SimulatedEvents:
         """All events of the window. The history's labels are drawn if not given."""
@@ -179,9 +187,9 @@ class _Flat:
         return np.concatenate(self._parts)
 
 
-def _tables(rate: Rate, risk: RiskSet) -> Tables:
-    events, terms, ends = risk.events, [], []
-    knots, integrals, weights, pair, groups, rules = map(_Flat, [np.float64] * 4 + [np.int64] * 2)
+def _tables(rate: Rate, events: EdgeEvents, ends: np.ndarray, weights: np.ndarray) -> Tables:
+    terms = []
+    knots, integrals, pair, groups, rules = map(_Flat, [np.float64] * 3 + [np.int64] * 2)
     rhythm, *steps = _rhythm(rate, events)
     # An undirected pair is proposed both ways round.
     peak, starts = rhythm.max() / (1 if events.directed else 2), dict[Clock | None, int]()
@@ -208,16 +216,24 @@ def _tables(rate: Rate, risk: RiskSet) -> Tables:
             ),
         }
         terms.append(tuple(term[name] for name in _TERM_FIELDS))
-        for end in _ENDS:
-            source, table = _source(spec, end), getattr(factors, end)
+    flats = [flat.joined() for flat in (knots, integrals, groups, pair, rules)]
+    label_sums = _running(np.ones(1) if rate.label_probs is None else rate.label_probs)
+    rest = label_sums, rhythm / (rhythm.max() + _TINY), *steps
+    return Tables._make([ends, weights, np.array(terms, _TERM), *flats, *rest])
+
+
+def _node_tables(rate: Rate, risk: RiskSet) -> tuple[np.ndarray, np.ndarray]:
+    """`Tables.ends` and `Tables.weights`."""
+    ends, weights = [], _Flat(np.float64)
+    for spec, factors in zip(rate.specs, rate.factors, strict=True):
+        for end, able in risk.able.items():
+            source, table, size = _source(spec, end), getattr(factors, end), spec.components
             if source == branching.BY_WEIGHT:
-                table = _running(product(risk.able[end][:, None], np.ones(size), table))
+                table = np.ones((len(able), size)) if table is None else table
+                table = _running(table if able.all() else table * able[:, None])
             step = 0 if table is None else size
             ends.append((source, weights.add(table if step else np.ones(size)), step))
-    records = np.array(terms, _TERM), np.array(ends, _END).reshape(-1, 2)
-    flats = [flat.joined() for flat in (knots, integrals, weights, groups, pair, rules)]
-    label_sums = _running(np.ones(1) if rate.label_probs is None else rate.label_probs)
-    return Tables._make([*records, *flats, label_sums, rhythm / (rhythm.max() + _TINY), *steps])
+    return np.array(ends, _END).reshape(-1, 2), weights.joined()
 
 
 def _source(spec: TermSpec, end: End) -> int:
@@ -265,5 +281,5 @@ def _presence(risk: RiskSet) -> Presence:
         turns = np.vstack([turns, np.column_stack(risk.stays[1:])])
         first = np.searchsorted(risk.stays.owner, np.arange(events.num_nodes + 1))
         bounds = np.append(0, bounds[1] + 2 * first)
-    able = np.array([risk.able[end] for end in _ENDS])
+    able = np.array(list(risk.able.values()))
     return Presence(turns.flatten(), bounds, able, events.t_start, events.t_end, events.directed)

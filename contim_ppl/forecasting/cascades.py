@@ -183,21 +183,20 @@ class Futures:
             self._history.at(rows), labels, self._contacts, with_background, boost
         )
 
-    def _roots(self, rate: Rate, levels: np.ndarray) -> tuple[SimulatedEvents, np.ndarray]:
+    def _roots(
+        self, simulator: Simulator, levels: np.ndarray
+    ) -> tuple[SimulatedEvents, np.ndarray]:
         """The roots of as many futures as there are levels, and the future of each.
 
         By superposition, they are one Poisson process at that many times the rate.
         """
-        rng, size = self._rng, len(levels)
-        simulator = Simulator(
-            self._rates.at_level(rate, levels.mean()).keeping_ticks(), self._risk, rng
-        )
+        rng, size, is_labelled = self._rng, len(levels), self._rates.label_probs is not None
         parts = [self._offspring(simulator, np.arange(0), size, with_background=True)]
         for age, (rows, count) in enumerate(self._strata):
             # Systematic sampling: old events cause little each, so every n-th stands for n of them.
             stride = max(len(rows) // max(_TRIGGERS_PER_ROOT * count, _LATEST), 1)
             # The latest come in copies, or all these futures would share one draw of their labels.
-            copies = min(size, _MOST_COPIES) if age == 0 and rate.label_probs is not None else 1
+            copies = min(size, _MOST_COPIES) if age == 0 and is_labelled else 1
             rows = np.repeat(rows[rng.integers(stride) :: stride], copies)
             parts.append(self._offspring(simulator, rows, size * stride / copies))
         roots = SimulatedEvents.join(parts)
@@ -207,9 +206,10 @@ class Futures:
 
     def _simulate(self, rate: Rate, levels: np.ndarray) -> tuple[Cascades, np.ndarray]:
         """The futures of one rate, and which events are in cascades that were cut short."""
-        size, (events, draw) = len(levels), self._roots(rate, levels)
-        cap = 4 * size * self.max_events
-        simulator = Simulator(rate.keeping_ticks(), self._risk, self._rng, cap)
+        size, at_level = len(levels), self._rates.at_level(rate, levels.mean())
+        simulator = Simulator(at_level.keeping_ticks(), self._risk, self._rng)
+        events, draw = self._roots(simulator, levels)
+        simulator = simulator.with_curves(rate.keeping_ticks(), 4 * size * self.max_events)
         parent, root = np.full(len(draw), -1), np.arange(len(draw))
         generations, first_row = [], 0
         counts, is_cut = np.zeros(size, np.int64), np.zeros(len(root), bool)
