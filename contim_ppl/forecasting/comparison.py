@@ -10,6 +10,7 @@ from contim_ppl.building.relations import Edges
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.forecasting.methods import Forecasts
 from contim_ppl.forecasting.scores import LinkTask
+from contim_ppl.support.arrays import numerics
 
 _BLOCKS = 20
 _DRAWS = 200  # enough to rank pairs; a window too busy for so many takes fewer
@@ -51,6 +52,7 @@ def compare(
     return table.sort_values("log_likelihood", ascending=False, kind="stable")
 
 
+@numerics()
 def link_scores(
     fits: Mapping[str, Forecasts],
     test: EdgeEvents,

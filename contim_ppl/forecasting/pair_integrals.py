@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from contim_ppl.building.clocks import Clock
 from contim_ppl.building.partners import ContactIndex, Partners
 from contim_ppl.building.rate import Rate
 from contim_ppl.building.relations import Edges, End
@@ -14,12 +13,12 @@ from contim_ppl.data.intervals import merged
 from contim_ppl.forecasting.attendance import alike_epochs
 from contim_ppl.forecasting.pair_table import PairTable
 from contim_ppl.likelihood.event_pass import heights
-from contim_ppl.likelihood.overlap import LagOverlap, Recording, TimeOverlap
+from contim_ppl.likelihood.overlap import Recording, TimeOverlap
 from contim_ppl.likelihood.pairs import OTHER
-from contim_ppl.support.arrays import numerics, product, take
+from contim_ppl.support.arrays import product, take
 
 _MOST_STRETCHES = 16
-_TRIGGERS_AT_ONCE = 4096
+_TRIGGERS_AT_ONCE = 1024
 
 
 def stretches(risk: RiskSet) -> Iterator[RiskSet]:
@@ -67,7 +66,7 @@ class PairIntegrals:
         loads: dict[int, np.ndarray] = {}
         for clock, terms in by_clock.items():
             kernels = [heights(specs[term], self.rate.factors[term]) for term in terms]
-            whole = self._integrals(triggers.t, clock, np.vstack(kernels) / self._ways)
+            whole = self._integrals(triggers.t, clock.edges, np.vstack(kernels) / self._ways)
             bounds = np.cumsum([len(kernel) for kernel in kernels])[:-1]
             loads |= dict(zip(terms, np.split(whole, bounds, axis=1), strict=True))
         for term, load in loads.items():
@@ -117,16 +116,21 @@ class PairIntegrals:
         nothing = np.empty((self._size, 0))
         return PairTable.total(tables or [PairTable.low_rank(nothing, nothing)])
 
-    @numerics()
-    def _integrals(self, t: np.ndarray, clock: Clock, kernels: np.ndarray) -> np.ndarray:
-        """Each trigger's time in each lag cell × the kernels, shape (triggers, kernels)."""
-        parts = [np.empty((0, len(kernels)))]
+    def _integrals(self, t: np.ndarray, edges: np.ndarray, kernels: np.ndarray) -> np.ndarray:
+        """Each trigger's recorded time in each lag cell × the kernels: (triggers, kernels)."""
+        events, result = self.risk.events, np.zeros((len(t), len(kernels)))
+        order, table = np.argsort(t), self._recording.table(self.rate.rhythm)
         for start in range(0, len(t), _TRIGGERS_AT_ONCE):
-            own = t[start : start + _TRIGGERS_AT_ONCE]
-            spans, rows = np.column_stack([own, own, own + clock.span]), np.arange(len(own))
-            overlap = LagOverlap(self._recording, clock, rows, spans, len(own))
-            parts.append(overlap.at(self.rate.rhythm) @ kernels.T)
-        return np.concatenate(parts)
+            rows = order[start : start + _TRIGGERS_AT_ONCE]
+            # Triggers close in time reach the stretch through the same few cells.
+            first = max(int(np.searchsorted(edges, events.t_start - t[rows[-1]])) - 1, 0)
+            stop = int(np.searchsorted(edges[:-1], events.t_end - t[rows[0]]))
+            if first < stop:
+                elapsed = self._recording.interpolate(
+                    t[rows, None] + edges[first : stop + 1], table
+                )
+                result[rows] = np.maximum(np.diff(elapsed), 0) @ kernels[:, first:stop].T
+        return result
 
     def _background_load(self, term: int) -> np.ndarray:
         spec, rate = self.rate.specs[term], self.rate

@@ -13,6 +13,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from contim_ppl.building.relations import Edges, End, Relation, Triggers
 from contim_ppl.building.risk import RiskSet
@@ -21,7 +22,7 @@ from contim_ppl.forecasting.pair_integrals import PairIntegrals, stretches
 from contim_ppl.forecasting.pair_table import PairTable
 from contim_ppl.forecasting.rates import ForecastRates
 from contim_ppl.likelihood.prediction import with_new_nodes
-from contim_ppl.support.arrays import Grouping, take
+from contim_ppl.support.arrays import Grouping, numerics, take
 
 _HISTORY_ENTRIES = 4_000_000
 _ARRIVALS_TO_TRUST = 10.0  # simulated arrivals at which a pair's own echo gets half the weight
@@ -34,6 +35,7 @@ class PairForecast(NamedTuple):
     hazard: PairTable
 
 
+@numerics()
 def pair_forecast(rates: ForecastRates, futures: Futures, risk: RiskSet) -> PairForecast:
     """The tables for the window and the nodes of `risk`."""
     sample, reached = futures.sample, _Reached(futures.sample, risk)
@@ -144,7 +146,7 @@ class _Reached:
         self._hits, self._hit_parent = rows[is_first], parent[is_first]
         twins = np.bincount(hit, parent == self._hit_parent[hit])
         # The first of n children comes, on average, after 1/(n + 1) of their parent's load.
-        self._spent = (1 / (twins + 1))[:, None]
+        self._spent = 1 / (twins + 1)
 
     def counts(self, is_counted: np.ndarray) -> np.ndarray:
         """How many of some events each pair has."""
@@ -168,10 +170,13 @@ class _Reached:
         )
         wanted = self._root[hits] * room + self._triggers.at(hits).key(relation.target, self._size)
         np.cumsum(take(load, triggers.order), axis=0, out=running[1:])
-        bounds = (triggers.before(wanted, self._hit_parent + after)[1] for after in (0, 1, np.inf))
-        low, high, stop = (take(running, bound) for bound in bounds)
-        later = stop - low - self._spent * (high - low)
-        return Grouping(self._pair[hits], len(self.reverse)).sum(later)
+        low, stop = (triggers.before(wanted, self._hit_parent + after)[1] for after in (0, np.inf))
+        rows = np.flatnonzero(stop > low)
+        high = triggers.before(wanted[rows], self._hit_parent[rows] + 1)[1]
+        # All from the parent on, less the part of the parent's own that was spent.
+        signs = np.concatenate([np.ones(len(rows)), self._spent[rows] - 1, -self._spent[rows]])
+        places = np.tile(self._pair[hits[rows]], 3), np.concatenate([stop[rows], low[rows], high])
+        return sparse.coo_array((signs, places), (len(self.reverse), len(running))) @ running
 
 
 def _with_echo(
