@@ -1,5 +1,6 @@
 """Exact simulation, at a cost nearly linear in the number of events. `branching` has the loop."""
 
+import copy
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,12 +14,11 @@ from contim_ppl.building.terms import Factors, TermSpec
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.ordering import sort_edges
 from contim_ppl.distributions import branching
-from contim_ppl.distributions.branching import EVENT, RULE_KINDS, ContactLists, Presence, Tables
+from contim_ppl.distributions.branching import EVENT, ContactLists, Presence, Tables, branch
 from contim_ppl.likelihood.event_pass import heights
-from contim_ppl.support.arrays import Array, product
+from contim_ppl.support.arrays import Array
 
 MAX_EVENTS = 20_000_000
-_ENDS: tuple[End, End] = ("sender", "receiver")
 _TINY = 1e-300
 _SPARE_ROWS, _GROWTH = 1 << 15, 8
 _POOL_PER_EVENT = 16  # four listings, in lists that double and leave their old room behind
@@ -81,7 +81,15 @@ class Simulator:
     ) -> None:
         self._rate, self._risk, self._rng = rate, risk, rng
         self._max_events, self._count = int(max_events), 0
-        self._tables, self._presence = _tables(rate, risk), _presence(risk)
+        self._tables = _tables(rate, risk.events, *_node_tables(rate, risk))
+        self._presence = _presence(risk)
+
+    def with_curves(self, rate: Rate, max_events: int) -> "Simulator":
+        """A new simulator for a rate with the same node weights, which are not copied again."""
+        other = copy.copy(self)
+        other._rate, other._max_events, other._count = rate, int(max_events), 0
+        other._tables = _tables(rate, self._risk.events, self._tables.ends, self._tables.weights)
+        return other
 
     def run(self, history_labels: np.ndarray | None = None) -> SimulatedEvents:
         """All events of the window. The history's labels are drawn if not given."""
@@ -111,18 +119,14 @@ class Simulator:
     ) -> SimulatedEvents:
         """With no contacts given, all generations. A run that outgrows its room is replayed."""
         events, given, cap = self._risk.events, 1 + len(parents.t), self._max_events - self._count
-        state, room = (
-            self._rng.bit_generator.state,
-            min(2 * (given + len(events)) + _SPARE_ROWS, cap),
-        )
+        room, state = 2 * (given + len(events)) + _SPARE_ROWS, self._rng.bit_generator.state
+        options = given, with_background, contacts is None, float(boost), self._max_events
         while True:
+            room = min(room, cap)
             rows, heap = _records(parents, 1, room), np.empty(room, EVENT)
             rows["label"][1:given] = 0 if labels is None else labels
             lists = contacts or contact_lists(parents, events.num_nodes, room)
-            options = with_background, contacts is None, float(boost), self._max_events
-            stop = branching.branch(
-                self._tables, self._presence, lists, rows, given, *options, heap, self._rng
-            )
+            stop = branch(self._tables, self._presence, lists, rows, *options, heap, self._rng)
             if stop >= 0:
                 break
             if stop == branching.EXPLODED or room == cap:
@@ -131,7 +135,7 @@ class Simulator:
                     "events cause more than one offspring each, and the process explodes. Shorten "
                     "the window, lower the excitation, or raise max_events."
                 )
-            self._rng.bit_generator.state, room = state, min(_GROWTH * room, cap)
+            self._rng.bit_generator.state, room = state, _GROWTH * room
         self._count += stop - given
         columns = {name: rows[name][given:stop].copy() for name in SimulatedEvents._fields[:-1]}
         rows["t"][0] = np.nan
@@ -168,24 +172,24 @@ def _records(edges: Edges, before: int, after: int) -> np.ndarray:
     return rows
 
 
-class _Flat(list[np.ndarray]):
+class _Flat:
     """Arrays that are to lie end to end."""
 
-    size = 0
+    def __init__(self, dtype: type) -> None:
+        self._dtype, self._parts = dtype, list[np.ndarray]()
 
     def add(self, part: Array) -> int:
         """Append a part, and return where it will begin."""
-        self.append(np.ravel(part))
-        self.size += len(self[-1])
-        return self.size - len(self[-1])
+        self._parts.append(np.asarray(part, self._dtype).ravel())
+        return sum(map(len, self._parts[:-1]))
 
-    def joined(self, dtype: type) -> np.ndarray:
-        return np.concatenate(self, dtype=dtype, casting="unsafe")
+    def joined(self) -> np.ndarray:
+        return np.concatenate(self._parts)
 
 
-def _tables(rate: Rate, risk: RiskSet) -> Tables:
-    events, terms, ends = risk.events, [], []
-    knots, integrals, weights, groups, pair, rules = (_Flat() for _ in range(6))
+def _tables(rate: Rate, events: EdgeEvents, ends: np.ndarray, weights: np.ndarray) -> Tables:
+    terms = []
+    knots, integrals, pair, groups, rules = map(_Flat, [np.float64] * 3 + [np.int64] * 2)
     rhythm, *steps = _rhythm(rate, events)
     # An undirected pair is proposed both ways round.
     peak, starts = rhythm.max() / (1 if events.directed else 2), dict[Clock | None, int]()
@@ -207,24 +211,29 @@ def _tables(rate: Rate, risk: RiskSet) -> Tables:
             "integrals": integrals.add(_running((level * np.diff(cuts)).T * (highest * peak))),
             "groups": groups.add(spec.groups),
             "pair": pair.add(() if factors.pair is None else factors.pair / (highest + _TINY)),
-            "rules": rules.add([(RULE_KINDS.index(own.kind), own.size) for own in spec.partners]),
+            "rules": rules.add(
+                [(r.size, r.kind == "shared", r.kind == "active") for r in spec.partners]
+            ),
         }
         terms.append(tuple(term[name] for name in _TERM_FIELDS))
-        for end in _ENDS:
-            source, table = _source(spec, end), getattr(factors, end)
+    flats = [flat.joined() for flat in (knots, integrals, groups, pair, rules)]
+    label_sums = _running(np.ones(1) if rate.label_probs is None else rate.label_probs)
+    rest = label_sums, rhythm / (rhythm.max() + _TINY), *steps
+    return Tables._make([ends, weights, np.array(terms, _TERM), *flats, *rest])
+
+
+def _node_tables(rate: Rate, risk: RiskSet) -> tuple[np.ndarray, np.ndarray]:
+    """`Tables.ends` and `Tables.weights`."""
+    ends, weights = [], _Flat(np.float64)
+    for spec, factors in zip(rate.specs, rate.factors, strict=True):
+        for end, able in risk.able.items():
+            source, table, size = _source(spec, end), getattr(factors, end), spec.components
             if source == branching.BY_WEIGHT:
-                table = _running(product(risk.able[end][:, None], np.ones(size), table))
+                table = np.ones((len(able), size)) if table is None else table
+                table = _running(table if able.all() else table * able[:, None])
             step = 0 if table is None else size
             ends.append((source, weights.add(table if step else np.ones(size)), step))
-    return Tables(
-        np.array(terms, _TERM),
-        np.array(ends, _END).reshape(-1, 2),
-        *(flat.joined(np.float64) for flat in (knots, integrals, weights)),
-        *(groups.joined(np.int64), pair.joined(np.float64), rules.joined(np.int64)),
-        _running(np.ones(1) if rate.label_probs is None else rate.label_probs),
-        rhythm / (rhythm.max() + _TINY),
-        *steps,
-    )
+    return np.array(ends, _END).reshape(-1, 2), weights.joined()
 
 
 def _source(spec: TermSpec, end: End) -> int:
@@ -267,9 +276,10 @@ def _running(values: np.ndarray) -> np.ndarray:
 
 
 def _presence(risk: RiskSet) -> Presence:
-    events, stays = risk.events, risk.stays
-    turns = np.concatenate([np.column_stack(stays[1:]), risk.periods]).ravel()
-    bounds = 2 * np.searchsorted(stays.owner, np.arange(events.num_nodes + 1))
-    able = np.array([np.append(risk.able[end], True) for end in _ENDS])
-    window = float(events.t_start), float(events.t_end)
-    return Presence(turns, np.append(bounds, len(turns)), able, *window, events.directed)
+    events, turns, bounds = risk.events, risk.periods, np.array([0, risk.periods.size])
+    if risk.changes:
+        turns = np.vstack([turns, np.column_stack(risk.stays[1:])])
+        first = np.searchsorted(risk.stays.owner, np.arange(events.num_nodes + 1))
+        bounds = np.append(0, bounds[1] + 2 * first)
+    able = np.array(list(risk.able.values()))
+    return Presence(turns.flatten(), bounds, able, events.t_start, events.t_end, events.directed)

@@ -10,6 +10,7 @@ from contim_ppl.building.relations import Edges
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.forecasting.methods import Forecasts
 from contim_ppl.forecasting.scores import LinkTask
+from contim_ppl.support.arrays import numerics
 
 _BLOCKS = 20
 _DRAWS = 200  # enough to rank pairs; a window too busy for so many takes fewer
@@ -26,7 +27,7 @@ def compare(
         fits: Fits by name, by any method, of the same training events.
         test: Later events with the earlier ones as history, as `split` gives them.
         window: The length of the successive windows in which links are predicted, such as
-            "7 days". By default a tenth of the test period. At most 100 are used, evenly spread.
+            "7 days". By default a tenth of the test period. At most 100 are used, evenly spaced.
         seed: Decides the forecasts' draws, and the pairs sampled in a large network.
 
     Returns:
@@ -51,6 +52,7 @@ def compare(
     return table.sort_values("log_likelihood", ascending=False, kind="stable")
 
 
+@numerics()
 def link_scores(
     fits: Mapping[str, Forecasts],
     test: EdgeEvents,

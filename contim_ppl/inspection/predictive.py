@@ -20,7 +20,7 @@ from contim_ppl.distributions.simulation import (
     draw_labels,
     with_window,
 )
-from contim_ppl.inspection.rows import Scored, own_rng, spread_draws
+from contim_ppl.inspection.rows import Scored, own_rng, spaced_draws
 from contim_ppl.likelihood.prediction import with_new_nodes
 from contim_ppl.results.posterior import Posterior
 from contim_ppl.support.arguments import check_simulations
@@ -91,7 +91,7 @@ def predictive_check(
 ) -> PredictiveCheck:
     """See `Fit.predictive_check`."""
     check_simulations(num_draws=num_draws)
-    rng, draws, measure = own_rng(seed), spread_draws(fit, num_draws), _Measure(scored)
+    rng, draws, measure = own_rng(seed), spaced_draws(fit, num_draws), _Measure(scored)
     observed = _Past(scored.events)
     results: list[tuple[dict[str, float], dict[str, np.ndarray]]] = []
     for index in tqdm(range(num_draws), "simulating", unit=" networks", disable=not progress_bar):
@@ -150,14 +150,13 @@ class _Past:
     """The events that some points are judged against."""
 
     def __init__(self, events: EdgeEvents) -> None:
-        self._edges, self._size = Edges.of(events).as_triggers(events.directed), events.num_nodes
-        self._triggers = Triggers(self._edges.key(_PAIR, self._size), self._edges.t)
+        self._triggers, self._size = Triggers.of(events, _PAIR), events.num_nodes
 
     def lags(self, points: Edges) -> np.ndarray:
         """Time since the latest earlier event from the same sender to the same receiver, or inf."""
         first, stop = self._triggers.before(points.key(_PAIR, self._size), points.t)
         lags, found = np.full(len(first), np.inf), stop > first
-        lags[found] = points.t[found] - self._edges.t[self._triggers.order[stop[found] - 1]]
+        lags[found] = points.t[found] - self._triggers.t[stop[found] - 1]
         return lags
 
 
