@@ -12,6 +12,7 @@ from contim_ppl.building.rate import Rate
 from contim_ppl.building.relations import Edges, End, Triggers
 from contim_ppl.building.tick_order import stamped
 from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.data.ordering import sort_edges
 from contim_ppl.data.timeline import Timeline
 from contim_ppl.distributions.simulation import (
     ExplosionError,
@@ -24,6 +25,7 @@ from contim_ppl.inspection.rows import Scored, own_rng, spaced_draws
 from contim_ppl.likelihood.prediction import with_new_nodes
 from contim_ppl.results.posterior import Posterior
 from contim_ppl.support.arguments import check_simulations
+from contim_ppl.support.arrays import stable_order
 
 _TIME_BINS, _LAG_BINS = 40, 24
 _CAP_FACTOR, _CAP_EXTRA = 5, 10_000
@@ -154,9 +156,11 @@ class _Past:
 
     def lags(self, points: Edges) -> np.ndarray:
         """Time since the latest earlier event from the same sender to the same receiver, or inf."""
-        first, stop = self._triggers.before(points.key(_PAIR, self._size), points.t)
-        lags, found = np.full(len(first), np.inf), stop > first
-        lags[found] = points.t[found] - self._triggers.t[stop[found] - 1]
+        key, lags = points.key(_PAIR, self._size), np.full(len(points.t), np.inf)
+        rows = stable_order(key)  # searches in order are several times faster
+        first, stop = self._triggers.before(key[rows], points.t[rows])
+        rows, latest = rows[stop > first], stop[stop > first] - 1
+        lags[rows] = points.t[rows] - self._triggers.t[latest]
         return lags
 
 
@@ -193,11 +197,13 @@ class _Measure:
         statistics = {"events": len(points.t), "most events of one": own.max()}
         if not self._is_streams:
             new = points.at(np.minimum(same, lags) == np.inf)
-            links = np.unique([np.minimum(*new[:2]), np.maximum(*new[:2]), new.t], axis=1)
-            degrees = np.bincount(links[:2].ravel().astype(int), minlength=self._size)
+            new = Edges(*sort_edges(*new, directed=False))
+            # Tied events make one link.
+            links = new.at(np.flatnonzero(np.diff(new, prepend=np.nan).any(axis=0)))
+            degrees = np.bincount(np.append(links.sender, links.receiver), minlength=self._size)
             values["degrees"] = degrees
             statistics |= {
-                "new links": links.shape[1],
+                "new links": len(links.t),
                 "largest degree": degrees.max(),
                 "sd of degrees": degrees.std(),
             }

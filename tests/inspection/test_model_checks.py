@@ -111,6 +111,14 @@ def test_predictive_statistics_of_a_small_network():
     assert observed[list(expected)].to_dict() == expected
 
 
+def test_tied_first_events_of_a_pair_make_one_link():
+    process = cp.EdgeProcess(cp.EdgeEvents.empty(4, 0.0, 1000.0), [cp.background(1e-9)])
+    events = cp.EdgeEvents([0, 1, 0, 0, 3], [1, 0, 1, 2, 0], [1.0, 1, 1, 1, 9], 0, 1000)
+    check = fit_of(process, events).predictive_check(num_draws=1, progress_bar=False)
+    assert (check.observed["new links"], check.observed["largest degree"]) == (3, 3)
+    assert check.simulated["new links"].tolist() == [0]
+
+
 def test_predictive_check_notices_missing_replies_and_explosions():
     events = process_of("labelled", level=40, nodes=60).simulate(0)
     calm = fit_of(process_of("labelled", level=65, excitation=1e-9, nodes=60), events)
