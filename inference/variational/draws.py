@@ -16,7 +16,7 @@ from contim_ppl.inference.blocks.state import State
 from contim_ppl.inference.variational.gradient_response import draw_gradient_sites
 from contim_ppl.inference.variational.information import Parameters
 from contim_ppl.inference.variational.laplace import Laplace
-from contim_ppl.support.arrays import Array, product
+from contim_ppl.support.arrays import Array, product, slices
 
 _STRATA = 6  # of the kernels' sites; each costs a Cholesky factor
 
@@ -106,34 +106,40 @@ def _draw_scales(
     cells: list[np.ndarray],
     draws: Draws,
 ) -> None:
-    """Set the scales so that the expected counts are Gamma variables with the Gaussian's copula.
+    """Set the scales so that the components' sizes are Gamma variables with the Gaussian's copula.
 
-    Components trade off, and a sum of them is far better known than each. So the counts are then
-    raked to such a variable for each term, and to one for all terms together.
+    A size is the expected count times exp(mean change in the log of its cells), which the Gaussian
+    holds exactly. Components trade off, and a sum of them is far better known than each. So sizes
+    are raked to such a variable for each term, and the expected counts to one for all terms.
     """
-    terms, freedom = list(parameters.scales), {}
-    for own, covariance in zip(parameters.curves, laplace.covariances, strict=True):
-        decided = (1 - np.diagonal(covariance, axis1=1, axis2=2)).sum(axis=1)
-        for name, rows in own.block.rows.items():
-            freedom |= dict.fromkeys(own.block.terms[name], decided[rows])
-    sizes = [len(state.terms[term].factors.scale) for term in terms]
-    centre = np.concatenate([state.terms[term].expected() for term in terms]) + 1e-300
-    least = parameters.prior_precision()[-len(centre) :]
-    free = np.concatenate(
-        [np.broadcast_to(freedom.get(t, 0.0), n) for t, n in zip(terms, sizes, strict=True)]
-    )
-    change, term_of = np.hstack([log_sizes[term] for term in terms]), np.repeat(terms, sizes)
-    counts = np.ones(change.shape)
-    for level, group in enumerate([np.arange(len(centre)), term_of, 0 * term_of]):
-        member = group[:, None] == np.unique(group)
-        share = member * centre[:, None] / (centre @ member)
-        own = _gamma_like(change @ share, least @ member, free @ share * (level < 2))
-        counts *= ((centre @ member) * own / (counts @ member + 1e-300)) @ member.T
-    for term, count in zip(terms, np.split(counts, np.cumsum(sizes)[:-1], axis=1), strict=True):
-        factors, block = rates.factors[term], parameters.scales[term]
-        drawn = factors.scale * product(cells[term], factors.curve).sum(axis=2)
-        ratio = np.divide(count, drawn, np.ones(count.shape), where=drawn > 1e-200)
+    drawn, by_term = {}, []
+    for term, block in parameters.scales.items():
+        own, factors = state.terms[term], rates.factors[term]
+        before = product(own.cells(), own.factors.curve, own.factors.scale[:, None]) + 1e-300
+        after = product(cells[term], factors.curve, factors.scale[..., None]) + 1e-300
+        expected, drawn[block] = before.sum(axis=1), after.sum(axis=2)
+        size = expected * np.exp(np.vecdot(np.log(after) - np.log(before), before) / expected)
+        least, free = np.ravel(block.prior(state)[0]), laplace.freedom.get(term, 0.0)
+        sizes = _raked(1.0, np.eye(len(expected)), expected, log_sizes[term], least, free)
+        sizes = _raked(sizes, np.ones((len(expected), 1)), expected, log_sizes[term], least, free)
+        by_term.append((sizes * drawn[block] / size, expected, log_sizes[term]))
+    counts, expected, changes = map(np.hstack, zip(*by_term, strict=True))
+    counts = _raked(counts, np.ones((len(expected), 1)), expected, changes, 1 / len(expected), 0.0)
+    for (block, own), part in zip(
+        drawn.items(), slices(x.shape[1] for x in drawn.values()), strict=True
+    ):
+        ratio = np.divide(counts[:, part], own, np.ones(own.shape), where=own > 1e-200)
         draws[block.name] *= ratio.reshape(-1, *block.shape)
+
+
+def _raked(
+    counts: Array, member: Array, expected: Array, changes: Array, least: Array, freedom: Array
+) -> Array:
+    """The counts, rescaled so that each group's sum is `_gamma_like`; `member` has the groups."""
+    totals, ones = expected @ member, np.ones(len(expected))
+    shares = member * expected[:, None] / totals
+    wanted = totals * _gamma_like(changes @ shares, least * ones @ member, freedom * ones @ shares)
+    return counts * ((wanted / (counts * ones @ member + 1e-300)) @ member.T)
 
 
 def _gamma_like(change: np.ndarray, least_shape: Array, freedom: Array) -> np.ndarray:

@@ -22,7 +22,7 @@ class Laplace:
 
     Attributes:
         kernels: For each block of curves, its state with θ near that posterior's mode.
-        covariances: Of each curve's coefficients, block by block.
+        freedom: By term, how many coefficients of each of its curves the events decide.
     """
 
     def __init__(self, parameters: Parameters, state: State, rng: np.random.Generator) -> None:
@@ -31,17 +31,23 @@ class Laplace:
         root = self._precision
         if parameters.size:
             root = dtrtri(cholesky(root, lower=True, check_finite=False), lower=1)[0]
-        self.kernels, self.covariances = [], []
+        self.kernels, self.freedom = [], dict[int, np.ndarray]()
         for own, part in zip(parameters.curves, parameters.curve_parts, strict=True):
             places = np.cumsum([part.start, *own.is_informed.sum(axis=1)])
             blocks = [np.ix_(informed, informed) for informed in own.is_informed]
-            marginal = np.tile(np.eye(own.is_informed.shape[1]), (len(blocks), 1, 1))
+            covariance = np.tile(np.eye(own.is_informed.shape[1]), (len(blocks), 1, 1))
             for row, (start, stop) in enumerate(pairwise(places)):
                 columns = root[start:, start:stop]
-                marginal[row][blocks[row]] = np.linalg.inv(columns.T @ columns)
-            self.kernels.append(self._best_kernel(own, marginal))
+                covariance[row][blocks[row]] = columns.T @ columns
+            marginal = np.linalg.inv(covariance)
+            self.kernels.append(best := self._best_kernel(own, marginal))
+            prior = (state.curves[own.block.name].scales / best.scales) ** 2
+            marginal += (prior - 1)[..., None] * np.eye(prior.shape[1])
             extra = _expected_curvature(own, marginal)
-            self.covariances.append(np.linalg.inv(marginal + extra))
+            variance = np.diagonal(np.linalg.inv(marginal + extra), axis1=1, axis2=2)
+            for name, rows in own.block.rows.items():
+                decided = (1 - prior * variance)[rows].sum(axis=1)
+                self.freedom |= dict.fromkeys(own.block.terms[name], decided)
             for row, (start, stop) in enumerate(pairwise(places)):
                 self._precision[start:stop, start:stop] += extra[row][blocks[row]]
 
@@ -87,18 +93,17 @@ class Laplace:
         return curve
 
 
-def _expected_curvature(own: CurveJacobian, marginal: np.ndarray) -> np.ndarray:
+def _expected_curvature(own: CurveJacobian, precision: np.ndarray) -> np.ndarray:
     """What a curve's information gains if it is averaged over the Gaussian, not taken at the mode.
 
-    That is the fixed point of Gaussian variational inference. A cell with expected count λ gives
-    λ·(E exp δ − 1)·∇δ∇δᵀ, where δ is the change in the log of its share, which keeps empty cells
-    low; and λ·Var(σ)·∇f∇fᵀ, which keeps draws off the part of the ridge where it bends.
+    A cell with expected count λ adds λ·(E exp δ − 1)·∇δ∇δᵀ, where δ is the change in the log of its
+    share. That keeps empty cells low, about which the mode's own curvature is silent. It is solved
+    together with the variance of δ, as in Gaussian variational inference.
     """
-    bases = np.concatenate([own.log_height - own.log_size[..., None], own.latent], axis=2)
-    bend, weights = (own.slope * (1 - own.slope)) ** 2, np.tile(np.sqrt(own.expected), 2)
+    basis, weights = own.log_height - own.log_size[..., None], np.sqrt(own.expected)
     for _ in range(_CURVATURE_STEPS):
-        covariance = np.linalg.inv(marginal + (bases * weights[:, None]) @ bases.mT)
-        share, latent = np.split(np.einsum("rbc,rbc->rc", covariance @ bases, bases), 2, axis=1)
-        wanted = np.hstack([np.expm1(np.minimum(share / 2, 20)), bend * latent])
-        weights = np.sqrt(weights * wanted * np.tile(own.expected, 2))  # undamped, it would swing
-    return (bases * weights[:, None]) @ bases.mT
+        covariance = np.linalg.inv(precision + (basis * weights[:, None]) @ basis.mT)
+        variance = np.einsum("rbc,rbc->rc", covariance @ basis, basis)
+        wanted = own.expected * np.expm1(np.minimum(variance / 2, 20))
+        weights = np.sqrt(weights * wanted)  # undamped, the iteration would swing
+    return (basis * weights[:, None]) @ basis.mT

@@ -16,7 +16,7 @@ def two_teams():
         cp.background(0.4, sender=teams, receiver=teams),
         cp.excitation(cp.relations.REPLY, 0.4, kernel),
     ]
-    return cp.EdgeProcess(window, terms).simulate(seed=1)
+    return cp.EdgeProcess(window, terms).simulate(seed=0)
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,7 @@ def legend_texts(ax):
 
 
 def test_summary_gives_shares_and_lags_in_words(variational, sampled):
-    summary = variational.summary()
+    summary = variational.with_horizon("2 days").summary()  # which holds 96% of the replies
     reply = summary["terms"].loc["reply"]
     assert abs(reply.share - 0.4) < reply.share_high - reply.share_low + 0.02
     assert abs(reply.lag - 2 / 24) < reply.lag_high - reply.lag_low + 0.01

@@ -46,7 +46,7 @@ def curves(events, kernel):
 
 
 def moved_curves(engine, rng, step=0.5, miscount=0.0, tuned=None):
-    """Exact posterior draws given cell counts, before and after four ridge moves; and the state."""
+    """Exact posterior draws given cell counts, before and after five ridge moves; and the state."""
     block, shapes = block_of(engine, "f"), engine.plan.shapes
     values = {"scale": rng.gamma(1.5, 0.2, shapes["scale"]), "f": rng.standard_normal(shapes["f"])}
     for name in engine.plan.hypers:
@@ -67,7 +67,7 @@ def moved_curves(engine, rng, step=0.5, miscount=0.0, tuned=None):
         return found | {"likelihood": (count * np.log(expected) - expected).sum(axis=1)}
 
     before = statistics()
-    for _ in range(4):
+    for _ in range(5):
         own, data = state.curves["f"]._replace(leapfrog=leapfrog), block.data(state, counts)
         own = own._replace(proposals=tuned.curves["f"].proposals if tuned else {})
         data = data._replace(shape=data.shape + miscount)
