@@ -100,9 +100,9 @@ class EventPass:
             "boost": boost,
             "outside": outside,
         }
-        inputs = {name: column for name, column in inputs.items() if column is not None}
+        given = {name: column for name, column in inputs.items() if column is not None}
         placed = self._place(
-            lambda part: {name: padded(own[part], self._rows) for name, own in inputs.items()}, True
+            lambda part: {name: padded(own[part], self._rows) for name, own in given.items()}, True
         )
         run = _compiled(scan.allocate, self.layout, self._mesh)
         result = run(self._pack(factors), self._chunks._replace(**placed))

@@ -4,7 +4,7 @@ A step of the preconditioned Crank-Nicolson chain, x → μ + √(1 − β²)(x 
 N(μ, C) as it is. One such step leads to a *centre*, and further ones from there to the candidates.
 Under N(μ, C) those are exchangeable with the present point. C is first multiplied by a draw of the
 mixing variable of a Student t, without whose tails a point far out would stick. So one of them all
-is chosen in proportion to target / t. Warm-up fits μ, C and β. Before it, steps are a random walk's.
+is chosen in proportion to target / t. Warm-up fits μ, C and β. Before it, this is a random walk.
 """
 
 from collections.abc import Callable

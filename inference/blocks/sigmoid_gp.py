@@ -242,11 +242,8 @@ class CurveBlock(CurveBatch):
 
         Also returns the candidate and the multiplier that each row has chosen.
         """
-        sites, rows, found = (
-            [place for place in places if place != _SCALE],
-            np.arange(self.size),
-            [],
-        )
+        sites, rows = [place for place in places if place != _SCALE], np.arange(self.size)
+        found: list[Array] = []
         columns = [own.kernel[place].log for place in sites]
         if _SCALE in places:  # about −log mean σ, which stays put as the node weights trade with it
             columns.append(np.log((data.exposure.sum(axis=1) + data.rate) / data.shape))
