@@ -20,7 +20,6 @@ from contim_ppl.building.tick_order import order_within
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.distributions.simulation import MAX_EVENTS, Simulator, with_window
 from contim_ppl.likelihood.compensator import expected_events
-from contim_ppl.likelihood.event_pass import EventPass
 from contim_ppl.likelihood.exposure import Exposures, TermExposure
 from contim_ppl.likelihood.point_rates import PointRates
 from contim_ppl.support.arrays import Array, padded
@@ -89,10 +88,7 @@ class EdgeProcess(dist.Distribution):
     def log_prob(self, value: Any) -> Array:
         """Σ log rate − ∫ rate, exactly, over all pairs at risk in the window of `value`."""
         window, rate, labels = self.observed(value)
-        if labels is None:
-            log_sum = window.event_pass.log_sum(rate.factors)
-        else:
-            log_sum = jnp.log(window.joint_rates(rate, labels).sum(axis=1)).sum()
+        log_sum = jnp.log(window.joint_rates(rate, labels).sum(axis=1)).sum()
         expected = expected_events(window.exposures(rate.rhythm), rate, labels)
         return log_sum + window.log_rhythm(rate) - sum(term.sum() for term in expected)
 
@@ -203,11 +199,6 @@ class Window:
         self.risk, self._like = RiskSet(events), like
         self.points = Edges.of(events).at(self.risk.scored)
         self._exposures = Exposures(like.specs, self.risk, like.rhythm_clock)
-
-    @cached_property
-    def event_pass(self) -> EventPass:
-        """For Σ log rate and its gradient, in a model without labels."""
-        return EventPass(self._like.specs, self.risk, self.points)
 
     def exposures(self, rhythm: Array) -> list[TermExposure]:
         """Each term's exposure under a rhythm, or with None under none."""

@@ -1,25 +1,23 @@
-"""Runs the pass for some terms at some points, on one device or sharded over many."""
+"""The pass: allocates fixed points to their causes, and returns every factor's counts."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.experimental.multihost_utils import process_allgather
 
 from contim_ppl.building.relations import Edges
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.building.terms import Factors, Slots, TermSpec
-from contim_ppl.likelihood import scan
-from contim_ppl.likelihood.scan import Chunk, Layout, Packed
+from contim_ppl.likelihood.pass_loop import CHUNK, UNUSED, allocate
 from contim_ppl.likelihood.tables import Tables
-from contim_ppl.support.arrays import Array, Grouping, assigned, bucket, namespace, padded, take
+from contim_ppl.support.arrays import Array, padded, slices
 
-# Events at a time: few enough for a CPU's cache, or enough to keep an accelerator busy.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 2048, 262_144
-_AXIS = "events"
+_FEWEST_TO_SHARD = 4096  # points for each device
+_POINTS_AT_ONCE = 512 * CHUNK  # while the columns are built
+_INDICES, _SHARES, _LAGS = range(3)
 
 
 class Allocation(NamedTuple):
@@ -27,152 +25,7 @@ class Allocation(NamedTuple):
 
     log_sum: float
     counts: list[Factors]
-    shares: np.ndarray | None
-
-
-class EventPass:
-    """Rates and allocations of fixed points, for any values of the terms' factors.
-
-    Args:
-        specs: The terms.
-        risk: The risk set of the events that act as triggers.
-        points: Where rates are wanted.
-        devices: Where the points' tables are kept, a share on each; a process builds only those
-            of its own devices. With none they stay in NumPy, as `log_sum` needs under a trace.
-    """
-
-    def __init__(
-        self, specs: Sequence[TermSpec], risk: RiskSet, points: Edges, devices: Sequence[Any] = ()
-    ) -> None:
-        self.specs, self.size = tuple(specs), len(points.t)
-        self._num_nodes, self._ways = risk.events.num_nodes, 1 if risk.events.directed else 2
-        self._devices = list(devices)
-        self._mesh = Mesh(np.array(devices), (_AXIS,)) if len(devices) > 1 else None
-        self._share = -(-self.size // max(len(devices), 1))
-        rows = max(bucket(self._share), 64)
-        self._chunk = min(
-            rows, _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
-        )
-        self._rows = -(-rows // self._chunk) * self._chunk
-        # With few points in a large network, only their own nodes' weights are worth packing.
-        is_few = 4 * self.size < self._num_nodes
-        self._nodes = np.union1d(points.sender, points.receiver) if is_few else None
-        tables = Tables(specs, risk)
-        self.layout = tables.layout
-        self.slices = scan.component_slices(self.layout)
-
-        def build(part: slice) -> Chunk:
-            own = points.at(part)
-            ends = own[:2] if self._nodes is None else np.searchsorted(self._nodes, own[:2])
-            columns = (padded(end.astype(np.int32), self._rows) for end in ends)
-            valid = np.arange(self._rows) < len(own.t)
-            return Chunk(*columns, valid, tables.columns(own, self._rows))  # type: ignore[call-arg]
-
-        self._chunks = self._place(build)
-
-    def log_sum(self, factors: Sequence[Factors]) -> Array:
-        """Σ log rate, differentiable at the cost of one pass."""
-        chunks = self._chunks
-
-        @jax.custom_jvp
-        def total(packed: Packed) -> Array:
-            return scan.allocate(self.layout, packed, chunks)[0]
-
-        @total.defjvp
-        def tangent(primals: tuple[Packed], tangents: tuple[Packed]) -> tuple[Array, Array]:
-            # The rate is linear in each factor, so the gradient is count / factor.
-            value, counts, _ = scan.allocate(self.layout, primals[0], chunks)
-            leaves = zip(*map(jax.tree.leaves, (counts, primals[0], tangents[0])), strict=True)
-            return value, sum(jnp.sum(n / jnp.where(x > 0, x, 1) * dx) for n, x, dx in leaves)
-
-        return total(jax.tree.map(jnp.asarray, self._pack(factors)))
-
-    def allocate(
-        self,
-        factors: Sequence[Factors],
-        rng: np.random.Generator | None = None,
-        boost: np.ndarray | None = None,
-        outside: np.ndarray | None = None,
-    ) -> Allocation:
-        """Allocate the points to their causes: in expectation, or at random with an `rng`."""
-        inputs = {
-            "uniform": None if rng is None else 1 - rng.random(self.size),
-            "boost": boost,
-            "outside": outside,
-        }
-        given = {name: column for name, column in inputs.items() if column is not None}
-        placed = self._place(
-            lambda part: {name: padded(own[part], self._rows) for name, own in given.items()}, True
-        )
-        run = _compiled(scan.allocate, self.layout, self._mesh)
-        result = run(self._pack(factors), self._chunks._replace(**placed))
-        log_sum, counts, shares = jax.tree.map(np.asarray, result)
-        if shares is not None:
-            shares = shares.reshape(self._rows, -1)[: self.size]
-        return Allocation(float(log_sum), self._unpack(counts), shares)
-
-    def _place(self, build: Callable[[slice], Any], is_used_once: bool = False) -> Any:
-        """Build each local device's share of per-event arrays, cut into chunks."""
-
-        def share(number: int) -> Any:
-            arrays = build(slice(number * self._share, (number + 1) * self._share))
-            return jax.tree.map(lambda x: x.reshape(-1, self._chunk, *x.shape[1:]), arrays)
-
-        if not self._devices or (is_used_once and self._mesh is None):
-            return share(0)
-        shares = [
-            jax.device_put(share(number), device)
-            for number, device in enumerate(self._devices)
-            if device.process_index == jax.process_index()
-        ]
-        if self._mesh is None:
-            return shares[0]
-        sharding = NamedSharding(self._mesh, PartitionSpec(_AXIS))
-
-        def join(*parts: Array) -> Array:
-            shape = (len(self._devices) * len(parts[0]), *parts[0].shape[1:])
-            return jax.make_array_from_single_device_arrays(shape, sharding, list(parts))
-
-        return jax.tree.map(join, *shares)
-
-    def _pack(self, factors: Sequence[Factors]) -> Packed:
-        xp, nodes = namespace(*jax.tree.leaves(factors)), self._nodes
-        used = self._num_nodes if nodes is None else len(nodes)
-        size = max(bucket(self._num_nodes if nodes is None else 2 * self.size), 256)
-
-        def table(end: str) -> Array:
-            packed = xp.ones((size, self.slices[-1].stop))
-            for part, weights in zip(self.slices, (getattr(f, end) for f in factors), strict=True):
-                if weights is not None:
-                    own = weights if nodes is None else take(weights, nodes)
-                    packed = assigned(packed, np.s_[:used, part], own)
-            return packed
-
-        return Packed(
-            table("sender"),
-            table("receiver"),
-            tuple(heights(s, f) / self._ways for s, f in zip(self.specs, factors, strict=True)),
-            tuple(None if f.pair is None else f.pair.reshape(-1, len(f.scale)) for f in factors),
-        )
-
-    def _unpack(self, counts: Packed) -> list[Factors]:
-        sender, receiver = (
-            table[: self._num_nodes]
-            if self._nodes is None
-            else Grouping(self._nodes, self._num_nodes).sum(table[: len(self._nodes)])
-            for table in counts[:2]
-        )
-        terms = zip(self.specs, self.slices, counts.heights, counts.pairs, strict=True)
-        return [
-            Slots(
-                cells.sum(axis=1),
-                sender[:, part],
-                receiver[:, part],
-                None if pair is None else pair.reshape(spec.num_groups, spec.num_groups, -1),
-                cells,
-            )
-            for spec, part, cells, pair in terms
-        ]
+    shares: np.ndarray
 
 
 def heights(spec: TermSpec, factors: Factors) -> Array:
@@ -181,17 +34,139 @@ def heights(spec: TermSpec, factors: Factors) -> Array:
     return scale if spec.clock is None else scale * factors.curve * spec.clock.envelope
 
 
-@lru_cache(maxsize=64)
-def _compiled(function: Callable[..., Any], layout: Layout, mesh: Mesh | None) -> Callable:
-    run = partial(function, layout)
-    if mesh is None:
-        return jax.jit(run)
-    return jax.jit(
-        jax.shard_map(
-            lambda packed, chunks: jax.lax.psum(run(packed, chunks), _AXIS),
-            mesh=mesh,
-            in_specs=(PartitionSpec(), PartitionSpec(_AXIS)),
-            out_specs=PartitionSpec(),
-            check_vma=False,
-        )
-    )
+class EventPass:
+    """Allocations of fixed points, for any values of the terms' factors.
+
+    Args:
+        specs: The terms.
+        risk: The risk set of the events that act as triggers.
+        points: What is allocated.
+        may_shard: Whether each of `jax.devices()` stands for a share of the points. A process
+            builds those of its own devices alone, and runs each on a thread.
+    """
+
+    def __init__(
+        self, specs: Sequence[TermSpec], risk: RiskSet, points: Edges, may_shard: bool = False
+    ) -> None:
+        self.specs, self.size, self._ways = tuple(specs), len(points.t), 2 - risk.events.directed
+        self.slices = slices(spec.components for spec in specs)
+        self._recipes: list[dict[Hashable, tuple[Any, ...]]] = [{}, {}, {}]
+        self._columns = [self._columns_of(s, way) for way in range(self._ways) for s in specs]
+        self._causes: Array = None
+        is_sharded = may_shard and self.size >= _FEWEST_TO_SHARD * jax.device_count()
+        devices = jax.devices() if is_sharded else jax.local_devices()[:1]
+        share, tables = -(-self.size // len(devices)), Tables(specs, risk)
+        self._shards = [
+            (part, self._built(tables, points.at(part)))
+            for number, device in enumerate(devices)
+            if device.process_index == jax.process_index()
+            for part in [slice(number * share, (number + 1) * share)]
+        ]
+        self.spans_processes = len(self._shards) < len(devices)
+
+    def allocate(
+        self,
+        factors: Sequence[Factors],
+        rng: np.random.Generator | None = None,
+        labelled: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> Allocation:
+        """Allocate the points to their causes: in expectation, or at random with an `rng`.
+
+        `labelled` has what each point's rate from each component is multiplied by, and the rate of
+        one more cause. Each point's shares of all those are then returned too.
+        """
+        tables = [
+            (*own[1:4], heights(spec, own) / self._ways)
+            for spec, own in zip(self.specs, factors, strict=True)
+        ]
+        flat = [np.ravel(() if table is None else table) for own in tables for table in own]
+        values, parts = np.concatenate([*flat, [0.0]], dtype=float), slices(map(len, flat))
+        if self._causes is None:
+            self._causes = self._lay_out(parts)
+        uniform = np.empty(0) if rng is None else 1 - rng.random(self.size)
+        boost, outside = labelled or (np.empty((0, 0)), np.empty(0))
+        shares = np.zeros((len(boost), len(self._causes) + 1))
+
+        def run(part: slice, columns: list[np.ndarray]) -> np.ndarray:
+            counts, scratch = np.zeros(len(values)), np.empty((2, len(self._causes) + 1, CHUNK))
+            size, given = len(range(self.size)[part]), (uniform[part], boost, outside)
+            counts[-1] = allocate(
+                self._causes, *columns, size, values, *given, scratch, counts, shares
+            )
+            return counts
+
+        if len(self._shards) == 1:
+            counts = run(*self._shards[0])
+        else:
+            with ThreadPoolExecutor(len(self._shards)) as pool:
+                counts = np.sum([*pool.map(run, *zip(*self._shards, strict=True))], axis=0)
+        counts = process_allgather(counts).sum(axis=0) if self.spans_processes else counts
+        found = iter(parts)
+        by_term = [[_shaped(counts[next(found)], table) for table in own] for own in tables]
+        return Allocation(counts[-1], [Slots(own[3].sum(axis=1), *own) for own in by_term], shares)
+
+    def _columns_of(self, spec: TermSpec, way: int) -> tuple[int, ...]:
+        """A term's columns of senders, receivers, groups, cells, partner shares and lag counts."""
+
+        def column(kind: int, name: Hashable, width: int, build: Any, *arguments: Any) -> int:
+            recipes = self._recipes[kind]
+            first = sum(own[1] for own in recipes.values())
+            return recipes.setdefault((name, way), (first, width, way, build, arguments))[0]
+
+        relation, clock, rules, size = spec.relation, spec.clock, spec.partners, spec.components
+        ends = [column(_INDICES, end, 1, lambda _, p, n: p[n], end) for end in (0, 1)]
+        groups = cells = shares = lags = UNUSED
+        if spec.groups:
+            groups = column(_INDICES, spec.groups, 1, Tables.groups, spec.groups)
+        if relation is None or clock is None:
+            cells = column(_INDICES, clock, 1, Tables.cells, clock)
+        else:
+            width = clock.size * (size if relation.by_sender else 1)
+            lags = column(_LAGS, (relation, clock, width), width, Tables.lag_counts, spec)
+        if relation and rules:
+            end = relation.free[0]
+            shares = column(_SHARES, (end, rules), size, Tables.shares, end, rules)
+        return *ends, groups, cells, shares, lags
+
+    def _built(self, tables: Tables, points: Edges) -> list[np.ndarray]:
+        """The three kinds of column, each of shape (chunks, columns, CHUNK)."""
+        lags = (tables.lag_counts(points.at(slice(0)), s) for s in self.specs if s.relation)
+        kind = np.result_type(np.uint16, *lags)
+        arrays = []
+        for recipes, dtype in zip(self._recipes, (np.uint32, float, kind), strict=True):
+            widths = sum(own[1] for own in recipes.values())
+            arrays.append(np.empty((-(-len(points.t) // CHUNK), widths, CHUNK), dtype))
+            for start in range(0, len(points.t), _POINTS_AT_ONCE):
+                part = points.at(slice(start, start + _POINTS_AT_ONCE))
+                chunks = arrays[-1][start // CHUNK : (start + _POINTS_AT_ONCE) // CHUNK]
+                for first, width, way, build, arguments in recipes.values():
+                    rows = build(tables, part.flipped() if way else part, *arguments)
+                    rows = padded(rows, len(chunks) * CHUNK).reshape(-1, CHUNK, width)
+                    chunks[:, first : first + width] = rows.swapaxes(1, 2)
+        return arrays
+
+    def _lay_out(self, parts: list[slice]) -> np.ndarray:
+        """The table of causes that `pass_loop` reads, given where each factor's values are."""
+        causes = []
+        for number, (*indices, shares, lags) in enumerate(self._columns):
+            term = number % len(self.specs)
+            spec, own = self.specs[term], parts[4 * term : 4 * term + 4]
+            cells, by_sender = spec.clock.size if spec.clock else 1, spec.relation and spec.by_type
+            for k in range(spec.components):
+                lookups = [
+                    (column if part.stop > part.start else UNUSED, part.start + k, spec.components)
+                    for column, part in zip(indices[:3], own, strict=False)
+                ]
+                lookups.append((indices[3], own[3].start + k * cells, 1))
+                first_lag = lags + k * cells * bool(by_sender)
+                causes.append(
+                    [
+                        *lookups,
+                        (shares + k * bool(spec.partners), first_lag, cells * bool(spec.relation)),
+                    ]
+                )
+        return np.array(causes, np.int64)
+
+
+def _shaped(counts: np.ndarray, like: Array) -> Array:
+    return None if like is None else counts.reshape(like.shape)

@@ -14,7 +14,7 @@ from contim_ppl.data.intervals import Intervals
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.overlap import LagOverlap, Recording, TimeOverlap
 from contim_ppl.likelihood.pairs import ListedPairs, OpenPairs, PairsBySender
-from contim_ppl.support.arrays import Array, stable_order
+from contim_ppl.support.arrays import Array, Grouping, stable_order, take
 from contim_ppl.support.machine import check_memory
 
 _MOST_BY_EPOCH = 100_000_000  # triggers or nodes, times epochs, times cells
@@ -65,6 +65,7 @@ class Exposures:
         self._keys: dict[Hashable, np.ndarray] = {}
         rows = [self._rows(spec) for spec in specs]
         self._names, self.pairs = [row[0] for row in rows], [row[1] for row in rows]
+        self._sources = {name: self._source(name) for name in self._overlaps}
 
     def overlap(self, term: int) -> LagOverlap | TimeOverlap:
         """The overlap of a term's rows."""
@@ -72,7 +73,9 @@ class Exposures:
 
     def under(self, rhythm: Array = None) -> list[TermExposure]:
         """Each term's exposure under a rhythm."""
-        times = {name: overlap.at(rhythm) for name, overlap in self._overlaps.items()}
+        sources = self._sources.items()
+        times = {name: self._overlaps[name].at(rhythm) for name, (_, rows) in sources if not rows}
+        times |= {name: rows.sum(times[source]) for name, (source, rows) in sources if rows}
         return [self.of_term(term, times[name]) for term, name in enumerate(self._names)]
 
     def of_term(self, term: int, time: Array) -> TermExposure:
@@ -84,15 +87,28 @@ class Exposures:
     ) -> np.ndarray:
         """The exposure of the rhythm's cells, given each term's factors and rows' weights."""
         exposure = np.zeros(len(rhythm))
-        for name, overlap in self._overlaps.items():
-            terms = [index for index, own in enumerate(self._names) if own == name]
-            stacked = np.vstack([heights(self.specs[index], factors[index]) for index in terms])
-            exposure += overlap.gradient(rhythm, np.hstack([weights[i] for i in terms]), stacked)
+        for name in dict.fromkeys(source for source, _ in self._sources.values()):
+            levels, columns = [], []
+            for term, (source, rows) in enumerate(map(self._sources.__getitem__, self._names)):
+                if source == name:
+                    levels.append(heights(self.specs[term], factors[term]))
+                    columns.append(take(weights[term], rows.index) if rows else weights[term])
+            exposure += self._overlaps[name].gradient(rhythm, np.hstack(columns), np.vstack(levels))
         return np.maximum(exposure * self._share, 0)
 
     @cached_property
     def _recording(self) -> Recording:
         return Recording.of(self.risk, self._rhythm_clock)
+
+    def _source(self, name: Hashable) -> tuple[Hashable, Grouping | None]:
+        """The overlap that this one is worked out from: a node's is the sum of its pairs'."""
+        if isinstance(name, tuple) and len(name[1]) == 1 and not (self.risk.changes or name[4]):
+            pairs, size = (name[0], ("sender", "receiver"), *name[2:]), self.risk.events.num_nodes
+            if pairs in self._overlaps:
+                return pairs, Grouping(
+                    np.divmod(self._keys[pairs], size)[name[1] != ("sender",)], size
+                )
+        return name, None
 
     def _rows(self, spec: TermSpec) -> tuple[Hashable, ListedPairs | OpenPairs | PairsBySender]:
         relation, risk, size = spec.relation, self.risk, self.risk.events.num_nodes

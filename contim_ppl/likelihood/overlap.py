@@ -126,7 +126,8 @@ class LagOverlap:
         recording, table = self.recording, self.recording.table(rhythm)
         gradient, drops = np.zeros(table.shape), -np.diff(heights, prepend=0, append=0)
         for row, spans in self._chunks():
-            load = padded(weights.take(row, axis=0) @ drops, self._size)
+            load = (weights[row[0] : row[-1] + 1] @ drops).take(row - row[0], axis=0)
+            load = padded(load, self._size)
             gradient += np.asarray(_edge_gradient(table, load, recording, self.edges, spans))
         later = np.cumsum(gradient[::-1, 0])[::-1] - gradient[:, 0]
         return np.bincount(recording.cell, (later + gradient[:, 1]) * recording.width, len(rhythm))

@@ -1,8 +1,7 @@
 """What the pass needs to know about each event, worked out once."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,20 +11,7 @@ from contim_ppl.building.rate import Rate
 from contim_ppl.building.relations import Edges, End, Relation, Triggers
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.building.terms import TermSpec
-from contim_ppl.support.arrays import padded, take
-
-
-class TermLayout(NamedTuple):
-    """A term's components, and the table columns it reads (None for one it does without).
-
-    It holds nothing of the data, so that similar fits share compiled code.
-    """
-
-    components: int
-    lag_counts: int | None
-    cell: int | None
-    shares: int | None
-    groups: int | None
+from contim_ppl.support.arrays import take
 
 
 class Tables:
@@ -36,14 +22,6 @@ class Tables:
         self._tick = Rate(tuple(specs), ()).tick
         self._triggers: dict[tuple[End, ...], Triggers] = {}
         self._running: dict[TermSpec, np.ndarray] = {}
-        self._recipes: dict[Hashable, tuple[Any, ...]] = {}
-        self.layout = tuple(self._lay_out(spec) for spec in specs)
-
-    def columns(self, points: Edges, rows: int) -> list[list[np.ndarray]]:
-        """The columns padded to `rows`, for the points as they are and, if undirected, flipped."""
-        ways = [points] if self.events.directed else [points, points.flipped()]
-        recipes = self._recipes.values()
-        return [[padded(f(self, way, *rest), rows) for f, *rest in recipes] for way in ways]
 
     def triggers(self, relation: Relation) -> Triggers:
         """The events, indexed as the triggers of a relation."""
@@ -85,23 +63,6 @@ class Tables:
     def shares(self, points: Edges, end: End, rules: tuple[partners.Partners, ...]) -> np.ndarray:
         """The probability that each rule picks the node at `end`, shape (points, rules)."""
         return partners.shares(rules, self._contacts, self.risk, end, points)
-
-    def _lay_out(self, spec: TermSpec) -> TermLayout:
-        def column(name: Hashable, *recipe: Any) -> int:
-            self._recipes.setdefault(name, recipe)
-            return list(self._recipes).index(name)
-
-        relation, clock, rules = spec.relation, spec.clock, spec.partners
-        lags = relation, clock, relation and relation.by_sender and spec.components
-        return TermLayout(
-            spec.components,
-            column(lags, Tables.lag_counts, spec) if relation else None,
-            column(clock, Tables.cells, clock) if clock and not relation else None,
-            column((relation.free, rules), Tables.shares, relation.free[0], rules)
-            if relation and rules
-            else None,
-            column(spec.groups, Tables.groups, spec.groups) if spec.groups else None,
-        )
 
     @cached_property
     def _contacts(self) -> partners.ContactIndex:

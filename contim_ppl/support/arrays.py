@@ -92,14 +92,6 @@ def take(table: Array, index: Array) -> Array:
     return namespace(table, index).take(table, index, axis=0)
 
 
-def assigned(array: Array, index: Any, values: Array) -> Array:
-    """The array with some entries set: in place if it is NumPy's."""
-    if isinstance(array, jax.Array):
-        return array.at[index].set(values)
-    array[index] = values
-    return array
-
-
 def product(*arrays: Array) -> Array:
     """The product of those arguments that are not None; None if all are."""
     result = None

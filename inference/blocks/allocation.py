@@ -1,6 +1,5 @@
 """Allocates events to their causes, and for the clustered models updates their labels too."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,9 +30,10 @@ class Allocation(NamedTuple):
 class Allocator:
     """For a model without labels: one pass, and no sites of its own."""
 
-    def __init__(self, factor_map: FactorMap, risk: RiskSet, devices: Sequence[Any]) -> None:
+    def __init__(self, factor_map: FactorMap, risk: RiskSet) -> None:
         points = Edges.of(risk.events).at(risk.scored)
-        self._pass = EventPass(factor_map.specs, risk, points, devices)
+        self._pass = EventPass(factor_map.specs, risk, points, may_shard=True)
+        self.spans_processes = self._pass.spans_processes
 
     def init(self, values: dict[str, Array]) -> LabelState | None:
         """The labels' state at these values of the sites."""
@@ -59,13 +59,13 @@ class Allocator:
 class _Direction:
     """The events from a lower to a higher node, or the others. Their parents are all the others."""
 
-    def __init__(self, factor_map: FactorMap, risk: RiskSet, rows: np.ndarray, device: Any) -> None:
+    def __init__(self, factor_map: FactorMap, risk: RiskSet, rows: np.ndarray) -> None:
         rate = Rate(factor_map.specs, ())
         self.rows, self.is_scored = rows, np.isin(rows, risk.scored)
         points = Edges.of(risk.events).at(rows[self.is_scored])
         spec = factor_map.specs[rate.labelled_reply or 0]
         assert spec.clock is not None
-        self.event_pass = EventPass(rate.unlabelled(factor_map.specs), risk, points, [device])
+        self.event_pass = EventPass(rate.unlabelled(factor_map.specs), risk, points)
         self.parents = LabelledParents(spec, risk.events, points)
         self.source = rate.label_source(self.event_pass.slices)
         self._shape = len(risk.events.t), spec.clock.size
@@ -82,13 +82,15 @@ class LabelAllocator(Allocator):
     Given the other direction, a direction's events are independent, so each half is exact.
     """
 
-    def __init__(self, factor_map: FactorMap, risk: RiskSet, devices: Sequence[Any]) -> None:
+    spans_processes = False
+
+    def __init__(self, factor_map: FactorMap, risk: RiskSet) -> None:
         self._factor_map, self._site = factor_map, factor_map.plan.label_probs
         self._term = Rate(factor_map.specs, ()).labelled_reply or 0
         self._shape = len(risk.events.t), factor_map.specs[self._term].components
         rising = risk.events.source < risk.events.target
         halves = map(np.flatnonzero, (rising, ~rising))
-        self._directions = [_Direction(factor_map, risk, rows, devices[0]) for rows in halves]
+        self._directions = [_Direction(factor_map, risk, rows) for rows in halves]
 
     def init(self, values: dict[str, Array]) -> LabelState:
         children = tuple(np.zeros(len(way.parents.cell)) for way in self._directions)
@@ -157,9 +159,8 @@ class LabelAllocator(Allocator):
         boost = np.repeat(untied[scored, None], way.event_pass.slices[-1].stop, axis=1)
         boost[:, way.source] = tilt[scored]
         log_sum, counts, shares = way.event_pass.allocate(
-            rate.unlabelled(rate.factors), rng, boost, reply_rate * untied[scored]
+            rate.unlabelled(rate.factors), rng, (boost, reply_rate * untied[scored])
         )
-        assert shares is not None
         tied = np.zeros_like(tilt)
         tied[scored] = shares[:, way.source]
         drawn = tilt * rate.label_probs / untied[:, None]

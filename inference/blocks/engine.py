@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from contim_ppl.building.rate import Rate
@@ -28,7 +27,6 @@ from contim_ppl.support.arrays import Array
 _HYPER_PERIOD = 3  # sweeps between updates of the hyperparameters under `vi`
 # An update of the rhythm costs a few passes. Under `vi` it has all but settled after the first few.
 _RHYTHM_PERIOD, _SETTLED_RHYTHM_PERIOD = 3, 12
-_FEWEST_TO_SHARD = 4096  # events per device
 
 
 class Engine:
@@ -41,10 +39,7 @@ class Engine:
         self.events = self.order.events
         self.risk = risk = RiskSet(self.events)
         self.exposures = Exposures(factor_map.specs, risk, factor_map.rhythm_clock)
-        shard = not plan.labels and len(risk.scored) >= _FEWEST_TO_SHARD * jax.device_count()
-        devices = jax.devices() if shard else jax.local_devices()[:1]
-        self.is_sharded = len(devices) > 1
-        self.allocator = (LabelAllocator if plan.labels else Allocator)(factor_map, risk, devices)
+        self.allocator = (LabelAllocator if plan.labels else Allocator)(factor_map, risk)
         self.weights = [GammaBlock(factor_map, name, self.exposures) for name in plan.bindings]
         self.scales = [block for block in self.weights if block.is_scale]
         self._node_weights = {

@@ -14,8 +14,8 @@ def run_chains(chains: list[Chain], sweeps: int, report: Callable[[int, Chain], 
 
     `report` is called after each sweep with the chain's number, from any thread.
     """
-    # Devices that sum their counts must all meet the chains in one order.
-    threads = 1 if chains[0].engine.is_sharded else min(len(chains), usable_cores())
+    # Processes that sum their counts must all meet the chains in one order.
+    threads = 1 if chains[0].engine.allocator.spans_processes else min(len(chains), usable_cores())
     stop = threading.Event()
 
     @numerics()

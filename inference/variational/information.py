@@ -20,7 +20,9 @@ class CurveJacobian:
 
     Attributes:
         expected: Each cell's expected count, shape (curves, cells).
-        log_height: ∂log σ(f)/∂u, shape (curves, basis, cells).
+        shares: Of their curve's.
+        slope: That of log σ at the cells.
+        latent: ∂f/∂u, shape (curves, basis, cells). `log_height` is ∂log σ(f)/∂u.
         log_size: ∂log Σ expected/∂u, shape (curves, basis).
         is_informed: Whether a coefficient is a parameter. The others keep their prior.
     """
@@ -28,9 +30,10 @@ class CurveJacobian:
     def __init__(self, engine: Engine, block: CurveBlock, state: State, counts: list[Factors]):
         self.block, own = block, state.curves[block.name]
         self.expected = engine.cell_data(block, state, counts).exposure * sigmoid(own.latent)
-        self.log_height = own.scales[..., None] * block.features * sigmoid(-own.latent)[:, None]
-        shares = self.expected / (self.expected.sum(axis=1, keepdims=True) + 1e-300)
-        self.log_size = np.vecdot(self.log_height, shares[:, None])
+        self.slope, self.latent = sigmoid(-own.latent), own.scales[..., None] * block.features
+        self.log_height = self.latent * self.slope[:, None]
+        self.shares = self.expected / (self.expected.sum(axis=1, keepdims=True) + 1e-300)
+        self.log_size = np.vecdot(self.log_height, self.shares[:, None])
         # Known causes could only add to the information.
         self.is_informed = np.vecdot(self.log_height**2, self.expected[:, None]) > _NEGLIGIBLE
 

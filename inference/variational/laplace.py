@@ -13,8 +13,7 @@ from scipy.linalg.lapack import dtrtri
 from contim_ppl.inference.blocks.state import CurveState, State
 from contim_ppl.inference.variational.information import CurveJacobian, Parameters
 
-_KERNEL_STEPS = 2  # the Gaussian does not hold further out than they reach
-_CURVATURE_STEPS = 5
+_KERNEL_STEPS, _CURVATURE_STEPS = 2, 5
 
 
 class Laplace:
@@ -42,11 +41,10 @@ class Laplace:
             marginal = np.linalg.inv(covariance)
             self.kernels.append(best := self._best_kernel(own, marginal))
             prior = (state.curves[own.block.name].scales / best.scales) ** 2
-            marginal += (prior - 1)[..., None] * np.eye(prior.shape[1])
-            extra = _expected_curvature(own, marginal)
+            extra = _expected_curvature(own, marginal + _diagonal(prior - 1))
             variance = np.diagonal(np.linalg.inv(marginal + extra), axis1=1, axis2=2)
             for name, rows in own.block.rows.items():
-                decided = (1 - prior * variance)[rows].sum(axis=1)
+                decided = np.maximum(1 - variance, 0)[rows].sum(axis=1)
                 self.freedom |= dict.fromkeys(own.block.terms[name], decided)
             for row, (start, stop) in enumerate(pairwise(places)):
                 self._precision[start:stop, start:stop] += extra[row][blocks[row]]
@@ -93,17 +91,23 @@ class Laplace:
         return curve
 
 
+def _diagonal(rows: np.ndarray) -> np.ndarray:
+    return rows[..., None] * np.eye(rows.shape[1])
+
+
 def _expected_curvature(own: CurveJacobian, precision: np.ndarray) -> np.ndarray:
     """What a curve's information gains if it is averaged over the Gaussian, not taken at the mode.
 
-    A cell with expected count λ adds λ·(E exp δ − 1)·∇δ∇δᵀ, where δ is the change in the log of its
-    share. That keeps empty cells low, about which the mode's own curvature is silent. It is solved
-    together with the variance of δ, as in Gaussian variational inference.
+    Let δ be the change in the log of a cell's share, and λ its expected count. Then
+    λ·(E exp δ − 1)·∇δ∇δᵀ keeps empty cells low, and λ·(∂²δ/∂f²)²·Var f·∇f∇fᵀ keeps draws off the
+    bend of the ridge. Both are solved with the variances, as in Gaussian variational inference.
     """
-    basis, weights = own.log_height - own.log_size[..., None], np.sqrt(own.expected)
+    bases = np.concatenate([own.log_height - own.log_size[..., None], own.latent], axis=2)
+    bend, expected = own.slope * (1 - own.slope), np.tile(own.expected, 2)
+    bend, weights = bend - np.vecdot(bend, own.shares)[:, None], np.sqrt(expected)
     for _ in range(_CURVATURE_STEPS):
-        covariance = np.linalg.inv(precision + (basis * weights[:, None]) @ basis.mT)
-        variance = np.einsum("rbc,rbc->rc", covariance @ basis, basis)
-        wanted = own.expected * np.expm1(np.minimum(variance / 2, 20))
+        covariance = np.linalg.inv(precision + (bases * weights[:, None]) @ bases.mT)
+        share, latent = np.split(np.einsum("rbc,rbc->rc", covariance @ bases, bases), 2, axis=1)
+        wanted = expected * np.hstack([np.expm1(np.minimum(share / 2, 20)), bend**2 * latent])
         weights = np.sqrt(weights * wanted)  # undamped, the iteration would swing
-    return (basis * weights[:, None]) @ basis.mT
+    return (bases * weights[:, None]) @ bases.mT

@@ -21,10 +21,8 @@ kernel = cp.exponential_curve(cp.clocks.log_lag(window), 2.0)
 terms = [cp.background(0.015), cp.excitation(cp.relations.REPLY, 0.4, kernel)]
 events = cp.EdgeProcess(window, terms).simulate(0)
 
-built, columns = [], Tables.columns
-Tables.columns = lambda self, points, rows: (
-    built.append(len(points.t)) or columns(self, points, rows)
-)
+built, cells = [], Tables.cells
+Tables.cells = lambda self, points, clock: built.append(len(points.t)) or cells(self, points, clock)
 warnings.simplefilter("ignore", cp.ConvergenceWarning)
 options = {"components": 2, "progress_bar": False}
 fit = cp.vi(cp.models.np_hp, events, **options)

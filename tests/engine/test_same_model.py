@@ -72,7 +72,7 @@ def test_a_threshold_far_from_zero_has_the_posterior_of_a_grid(method, check):
     count, size = is_boosted @ np.bincount(events.source, minlength=10), is_boosted.sum(1)
     log_density = stats.norm.logpdf(cut, 40, 5) + stats.gamma.logpdf(boost, 2, scale=2)
     log_density += count[:, None] * np.log(boost) - 0.02 * 9 * 40 * size[:, None] * (boost - 1)
-    sites = method(threshold, events).sites
+    sites = method(threshold, events, num_samples=3000).sites
     check(sites["boost"], *moments(boost, log_density))
     check(sites["cut"], *moments(cut, log_density))
 
