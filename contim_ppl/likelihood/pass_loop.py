@@ -12,9 +12,38 @@ their counts in a like array. A cause has five rows of three numbers:
 import math
 
 from contim_ppl.support.arrays import Array
-from contim_ppl.support.compiling import compiled_in_place
+from contim_ppl.support.compiling import compiled_in_place, inner
 
 CHUNK, UNUSED = 256, -1  # so many points' rates stay in the cache
+
+
+@inner
+def _add_kernel(heights: Array, parents: Array, rate: Array) -> None:
+    """rate += heights @ parents. Four cells at a time share the loads and stores of the rate."""
+    for cell in range(0, len(parents) - 3, 4):
+        a, b, c, d = heights[cell], heights[cell + 1], heights[cell + 2], heights[cell + 3]
+        w, x, y, z = parents[cell], parents[cell + 1], parents[cell + 2], parents[cell + 3]
+        for p in range(len(rate)):
+            rate[p] += a * w[p] + b * x[p] + c * y[p] + d * z[p]
+    for cell in range(len(parents) // 4 * 4, len(parents)):
+        for p in range(len(rate)):
+            rate[p] += heights[cell] * parents[cell, p]
+
+
+@inner
+def _count_cells(heights: Array, parents: Array, weight: Array, counts: Array) -> None:
+    """counts += heights × (parents @ weight), likewise."""
+    for cell in range(0, len(parents) - 3, 4):
+        a = b = c = d = 0.0
+        w, x, y, z = parents[cell], parents[cell + 1], parents[cell + 2], parents[cell + 3]
+        for p in range(len(weight)):
+            own = weight[p]
+            a, b, c, d = a + own * w[p], b + own * x[p], c + own * y[p], d + own * z[p]
+        for place, met in enumerate((a, b, c, d), cell):
+            counts[place] += heights[place] * met
+    for cell in range(len(parents) // 4 * 4, len(parents)):
+        for p in range(len(weight)):
+            counts[cell] += heights[cell] * weight[p] * parents[cell, p]
 
 
 @compiled_in_place
@@ -54,10 +83,7 @@ def allocate(
                     table = values[causes[q, slot, 1] :]
                     for p in range(length):
                         weight[p] *= table[stride * index[p]]
-            for cell in range(cells):
-                height, parents = values[heights + cell], lags[chunk, lag + cell]
-                for p in range(CHUNK):
-                    rate[p] += height * parents[p]
+            _add_kernel(values[heights:], lags[chunk][lag : lag + cells], rate)
             for p in range(length):
                 rate[p] *= weight[p]
                 total[p] += rate[p]
@@ -91,9 +117,9 @@ def allocate(
 
         for q in range(0 if len(uniform) else last):
             weight, rate, heights = weights[q], rates[q], causes[q, 3, 1]
-            for p in range(length):
-                weight[p] /= total[p]
-                rate[p] /= total[p]
+            for p in range(CHUNK):
+                inverse = 1 / total[p] if p < length else 0.0
+                weight[p], rate[p] = weight[p] * inverse, rate[p] * inverse
             for p in range(length if len(shares) else 0):
                 shares[start + p, q] = rate[p]
                 shares[start + p, last] = outside[start + p] / total[p]
@@ -103,9 +129,6 @@ def allocate(
                     table = counts[causes[q, slot, 1] :]
                     for p in range(length):
                         table[stride * index[p]] += rate[p]
-            for cell in range(causes[q, 4, 2]):
-                parents, met = lags[chunk, causes[q, 4, 1] + cell], 0.0
-                for p in range(length):
-                    met += parents[p] * weight[p]
-                counts[heights + cell] += values[heights + cell] * met
+            lag, cells = causes[q, 4, 1], causes[q, 4, 2]
+            _count_cells(values[heights:], lags[chunk][lag : lag + cells], weight, counts[heights:])
     return log_sum

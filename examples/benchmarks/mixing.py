@@ -1,6 +1,6 @@
-"""`gibbs` beside NumPyro's NUTS, and `vi` beside its SVI, on the same program `np_hp`.
+"""How `gibbs` mixes with five components, and `vi` beside NumPyro's SVI, both for `np_hp`.
 
-Name the parts to run: nuts, components, svi. Together they take about half an hour.
+Name the parts to run: components, svi.
 """
 
 import sys
@@ -14,7 +14,7 @@ import numpy as np
 import numpyro
 import protocol
 from fresh import one_core
-from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO, init_to_value
+from numpyro.infer import SVI, Trace_ELBO
 from numpyro.infer.autoguide import AutoNormal
 from numpyro.infer.svi import SVIRunResult
 from protocol import print_table, timed
@@ -32,26 +32,6 @@ def diagnostics(title, draws, seconds=None):
     if seconds:
         row |= {"CPU s": f"{seconds:.0f}", "ESS/s": f"{float(sizes[scarcest].min()) / seconds:.3g}"}
     return row
-
-
-def nuts():
-    train, _ = protocol.load("college")
-    model = partial(cp.models.np_hp, components=1)
-    post, seconds = timed(lambda: cp.gibbs(model, train, progress_bar=False))
-    rows = [diagnostics("`gibbs`, defaults", post.sites, seconds)]
-    # NUTS is given a draw of the posterior to start from, free of charge.
-    start = {name: np.asarray(draws[0, -1], float) for name, draws in post.sites.items()}
-    kernel = NUTS(model, init_strategy=init_to_value(values=start))
-    mcmc = MCMC(kernel, num_warmup=60, num_samples=40, progress_bar=False)
-
-    def run():
-        mcmc.run(jax.random.PRNGKey(0), train)
-        return jax.block_until_ready(mcmc.get_samples())
-
-    draws, seconds = timed(run)
-    halves = {name: np.reshape(own, (2, -1, *own.shape[1:])) for name, own in draws.items()}
-    rows.append(diagnostics("NUTS, 60 + 40 draws", az.convert_to_dataset(halves), seconds))
-    print_table(rows)
 
 
 def components():
@@ -95,5 +75,5 @@ if __name__ == "__main__":
     one_core()
     numpyro.enable_x64()
     warnings.simplefilter("ignore", cp.ConvergenceWarning)
-    for part in sys.argv[1:] or ["nuts", "components", "svi"]:
-        {"nuts": nuts, "components": components, "svi": svi}[part]()
+    for part in sys.argv[1:] or ["components", "svi"]:
+        {"components": components, "svi": svi}[part]()

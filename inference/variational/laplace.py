@@ -13,7 +13,7 @@ from scipy.linalg.lapack import dtrtri
 from contim_ppl.inference.blocks.state import CurveState, State
 from contim_ppl.inference.variational.information import CurveJacobian, Parameters
 
-_KERNEL_STEPS, _CURVATURE_STEPS = 2, 5
+_KERNEL_STEPS, _CURVATURE_STEPS = 2, 12
 
 
 class Laplace:
