@@ -90,9 +90,8 @@ class EventPass:
         def run(part: slice, columns: list[np.ndarray]) -> np.ndarray:
             counts, scratch = np.zeros(len(values)), np.empty((2, len(self._causes) + 1, CHUNK))
             size, given = len(range(self.size)[part]), (uniform[part], boost, outside)
-            counts[-1] = allocate(
-                self._causes, *columns, size, values, *given, scratch, counts, shares
-            )
+            arguments: Any = self._causes, *columns, size, values, *given, scratch, counts, shares
+            counts[-1] = allocate(*arguments)
             return counts
 
         if len(self._shards) == 1:
@@ -133,7 +132,7 @@ class EventPass:
         lags = (tables.lag_counts(points.at(slice(0)), s) for s in self.specs if s.relation)
         kind = np.result_type(np.uint16, *lags)
         arrays = []
-        for recipes, dtype in zip(self._recipes, (np.uint32, float, kind), strict=True):
+        for recipes, dtype in zip(self._recipes, [np.dtype("u4"), np.dtype("f8"), kind], strict=True):
             widths = sum(own[1] for own in recipes.values())
             arrays.append(np.empty((-(-len(points.t) // CHUNK), widths, CHUNK), dtype))
             for start in range(0, len(points.t), _POINTS_AT_ONCE):
@@ -158,13 +157,8 @@ class EventPass:
                     for column, part in zip(indices[:3], own, strict=False)
                 ]
                 lookups.append((indices[3], own[3].start + k * cells, 1))
-                first_lag = lags + k * cells * bool(by_sender)
-                causes.append(
-                    [
-                        *lookups,
-                        (shares + k * bool(spec.partners), first_lag, cells * bool(spec.relation)),
-                    ]
-                )
+                share, lag = shares + k * bool(spec.partners), lags + k * cells * bool(by_sender)
+                causes.append([*lookups, (share, lag, cells if spec.relation else 0)])
         return np.array(causes, np.int64)
 
 

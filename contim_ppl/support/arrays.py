@@ -89,7 +89,7 @@ def take(table: Array, index: Array) -> Array:
     """Rows of a table; several times faster than fancy indexing in NumPy."""
     if isinstance(table, np.ndarray) and isinstance(index, np.ndarray):
         return table.take(index, axis=0)
-    return namespace(table, index).take(table, index, axis=0)
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def product(*arrays: Array) -> Array:

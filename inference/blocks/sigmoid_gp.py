@@ -72,9 +72,8 @@ class CurveBlock(CurveBatch):
         """The sites at these values."""
         kernel = {place: hyper.init(values) for place, hyper in self.hypers.items()}
         step = StepSize(np.full(self.size, 0.25))
-        return self.at(
-            state, CurveState(self.stacked(values), kernel, self.scales(kernel), step, {})
-        )
+        own = CurveState(self.stacked(values), kernel, self.scales(kernel), step, {})
+        return self.at(state, own)
 
     def hyper_logs(self, state: State) -> dict[str, Array]:
         """The logs of the kernels' sites."""
@@ -181,9 +180,8 @@ class CurveBlock(CurveBatch):
     def update_kernel(self, state: State, own: CurveState, gram: Array, shift: Array) -> CurveState:
         """A step of each of the kernel's sites, given the basis weights' Gaussian likelihood."""
         for place, hyper in self.hypers.items():
-            new = hyper.update(
-                state, own.kernel[place], partial(self._evidence, own, place, gram, shift)
-            )
+            evidence = partial(self._evidence, own, place, gram, shift)
+            new = hyper.update(state, own.kernel[place], evidence)
             own = own._replace(kernel=own.kernel | {place: new})
         return own._replace(scales=self.scales(own.kernel))
 

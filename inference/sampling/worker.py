@@ -78,7 +78,7 @@ class Worker:
             self.close()
             raise WorkerLostError(
                 "The sampler's worker process ended, perhaps for lack of memory. "
-                "cp.gibbs with num_chains=1 runs the same sampler without one."
+                "cp.gibbs runs the same sampler without one."
             ) from None
         except BaseException:  # an unread answer would be taken for that of the next call
             self.close()

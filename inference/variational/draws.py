@@ -125,9 +125,8 @@ def _draw_scales(
         by_term.append((sizes * drawn[block] / size, expected, log_sizes[term]))
     counts, expected, changes = map(np.hstack, zip(*by_term, strict=True))
     counts = _raked(counts, np.ones((len(expected), 1)), expected, changes, 1 / len(expected), 0.0)
-    for (block, own), part in zip(
-        drawn.items(), slices(x.shape[1] for x in drawn.values()), strict=True
-    ):
+    parts = slices(own.shape[1] for own in drawn.values())
+    for (block, own), part in zip(drawn.items(), parts, strict=True):
         ratio = np.divide(counts[:, part], own, np.ones(own.shape), where=own > 1e-200)
         draws[block.name] *= ratio.reshape(-1, *block.shape)
 
