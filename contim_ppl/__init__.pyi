@@ -47,7 +47,7 @@ from .fit import Fit as Fit
 from .forecasting.comparison import compare as compare
 from .forecasting.forecast import Forecast as Forecast
 from .forecasting.forecast import StreamForecast as StreamForecast
-from .forecasting.runs import ExplosionWarning as ExplosionWarning
+from .forecasting.methods import ExplosionWarning as ExplosionWarning
 from .inference.sampling.conversion import to_fit as to_fit
 from .inference.sampling.fitting import gibbs as gibbs
 from .inference.sampling.mcmc import PolyaGammaGibbs as PolyaGammaGibbs

@@ -16,7 +16,6 @@ from contim_ppl.support.arguments import check_counts
 from contim_ppl.support.arrays import stable_order
 
 Events = EdgeEvents | EventStreams
-RECENT_SHARE = 0.05  # the part of a calendar whose level carries on past its end
 
 
 @jax.tree_util.register_static
@@ -87,10 +86,6 @@ class Clock:
         first = start - float(timeline.wall_clock(start) - self.cuts[0]) % width
         return first + width * np.arange(int((end - first) / width) + 2)
 
-    def continued(self) -> "Clock":
-        """A calendar with one more cell, which holds all later times."""
-        return Clock(self.kind, (*self.cuts, self.cuts[-1] + RECENT_SHARE * self.span))
-
 
 def calendar(events: EdgeEvents, cells: int = 256) -> Clock:
     """Even cells over the events' window; fewer if the timestamps are too coarse for so many."""
@@ -124,9 +119,7 @@ def linear_lag(events: Events, cells: int = 48, *, max_lag: Any = None) -> Clock
 
 def periodic(events: EdgeEvents, period: Any, cells: int = 168) -> Clock:
     """Even cells over a period of the local clock, such as "1 week" (which starts on a Monday)."""
-    length = events.timeline.duration(period)
-    if not 0 < length < np.inf:
-        raise ValueError(f"period={period!r} must be a positive length of time.")
+    length = events.timeline.positive_duration(period, "period")
     step = step_of(events)
     cells = min(_checked(cells), int(length / step + 1e-6))
     if cells < 2:
@@ -177,10 +170,7 @@ def _span(events: Events) -> float:
 
 
 def _longest_lag(events: Events, max_lag: Any, default: float) -> float:
-    longest = default if max_lag is None else events.timeline.duration(max_lag)
-    if not 0 < longest < np.inf:
-        raise ValueError(f"max_lag={max_lag!r} must be a positive length of time.")
-    return longest
+    return default if max_lag is None else events.timeline.positive_duration(max_lag, "max_lag")
 
 
 def _checked(cells: int) -> int:

@@ -12,15 +12,13 @@ import numpy as np
 from scipy import sparse
 
 from contim_ppl.building.relations import Edges, End, bisect_left
-from contim_ppl.building.risk import RiskSet
+from contim_ppl.building.risk import Presence, RiskSet, is_at_risk
 from contim_ppl.data.edges import EdgeEvents
-from contim_ppl.support.arrays import ranges, stable_order
-from contim_ppl.support.compiling import compiled_in_place, inner
+from contim_ppl.support.arrays import Array, ranges, stable_order
+from contim_ppl.support.compiling import compiled_in_place, inner_in_place
 
 _NOBODY = -1
 _MOST_CANDIDATES = 4096
-_KINDS = "recent", "shared", "active", "anyone"
-_SHARED, _ACTIVE = 1, 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +29,8 @@ class Partners:
     size: int = 0
 
     def __post_init__(self) -> None:
-        if self.kind != "anyone" and not (self.size > 0 and self.width <= _MOST_CANDIDATES):
+        width = self.size**2 if self.kind == "shared" else self.size
+        if self.kind != "anyone" and not (self.size > 0 and width <= _MOST_CANDIDATES):
             raise ValueError(
                 f"A partner rule takes 1 to {_MOST_CANDIDATES} candidates; "
                 f"{self.kind}({self.size}) does not. Choose another size."
@@ -41,9 +40,9 @@ class Partners:
         return f"{self.kind} {self.size}" if self.size else self.kind
 
     @property
-    def width(self) -> int:
-        """The most candidates that the rule lists."""
-        return self.size**2 if self.kind == "shared" else self.size
+    def flags(self) -> tuple[int, bool, bool]:
+        """For compiled code: its size, whether it is shared, and whether it is active."""
+        return self.size, self.kind == "shared", self.kind == "active"
 
 
 def recent(size: int) -> Partners:
@@ -72,14 +71,6 @@ def usual(events: EdgeEvents) -> list[Partners]:
     return rules if events.bipartite else [*rules, shared(12)]
 
 
-def _listings(edges: Edges, num_nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Owner of the list, partner and time, four times for each event, in the events' order."""
-    owner, partner = np.full((2, len(edges.t), 4), num_nodes, np.int32)
-    owner[:, 0] = partner[:, 1] = partner[:, 3] = edges.sender
-    owner[:, 1] = partner[:, 0] = partner[:, 2] = edges.receiver
-    return owner.ravel(), partner.ravel(), edges.t.repeat(4)
-
-
 class ContactIndex:
     """Each node's partners in time order. The list of node N holds everybody's.
 
@@ -88,10 +79,12 @@ class ContactIndex:
     """
 
     def __init__(self, edges: Edges, num_nodes: int) -> None:
-        owner, partner, t = _listings(edges, num_nodes)
-        order = stable_order(owner)
-        starts = np.searchsorted(owner[order], np.arange(num_nodes + 2))
-        self.lists = starts, t[order], partner[order]
+        owner, partner = np.full((2, len(edges.t), 4), num_nodes, np.int32)  # four listings each
+        owner[:, 0] = partner[:, 1] = partner[:, 3] = edges.sender
+        owner[:, 1] = partner[:, 0] = partner[:, 2] = edges.receiver
+        order = stable_order(owner.ravel())
+        starts = np.searchsorted(owner.take(order), np.arange(num_nodes + 2))
+        self.lists = starts, edges.t[order >> 2], partner.take(order)
 
     def latest(self, t: float, size: int) -> sparse.csr_array:
         """[node, partner]: how often each is among the `size` last before t. Row N is everybody."""
@@ -111,68 +104,54 @@ def shares(
     A rule's *candidates* are the entries of its lists that are at risk, but for the picker itself.
     Each is equally likely; and if there is none, every node at risk is.
     """
-    events, t = risk.events, np.array(points.t, float)
-    node, picked = np.array(points[:2] if end == "receiver" else points[1::-1], np.int32)
+    t, side = np.array(points.t, float), int(end == "receiver")
+    node, picked = np.array(points[:2] if side else points[1::-1], np.int32)
     others = risk.count(end, t) - risk.able[end][node]
     result = np.repeat(1 / np.maximum(others, 1)[:, None], len(rules), axis=1)
-    join = np.empty(0)  # which says that everybody can be picked at any time
-    if events.bipartite or risk.has_presence:
-        join = np.where(risk.able[end], events.t_join, np.inf)
-        picked[~risk.present(end, picked, t)] = _NOBODY
-    picked[picked == node] = _NOBODY
-    absences = np.searchsorted(events.absent_node, np.arange(len(join) + 1))
-    presence = join, events.t_leave.copy(), absences, events.t_away.copy(), events.t_back.copy()
-    kinds = np.array([_KINDS.index(rule.kind) for rule in rules])
-    sizes = np.array([rule.size for rule in rules], np.int64)
-    stops = contacts.lists[0][:-1].copy()
-    _count_candidates(contacts.lists, presence, kinds, sizes, node, picked, t, stops, result)
+    picked[(picked == node) | ~risk.present(end, picked, t)] = _NOBODY
+    flags, stops = np.array([rule.flags for rule in rules]), contacts.lists[0][:-1].copy()
+    asked = side, node, picked, t, not (risk.has_presence or risk.events.bipartite)
+    _count_candidates(contacts.lists, risk.presence, flags, asked, stops, result)
     return result
 
 
 @compiled_in_place
 def _count_candidates(
-    lists: tuple,
-    presence: tuple,
-    kinds: np.ndarray,
-    sizes: np.ndarray,
-    node: np.ndarray,
-    picked: np.ndarray,
-    t: np.ndarray,
-    stops: np.ndarray,
-    result: np.ndarray,
+    lists: tuple, presence: Presence, rules: Array, asked: tuple, stops: Array, result: Array
 ) -> None:
     """`stops` remembers where each list was last cut, which is often where it is cut next."""
-    starts, times, partners = lists
+    (starts, times, partners), (end, node, picked, t, all_at_risk) = lists, asked
     for point in range(len(t)):
         who, whom, when = node[point], picked[point], t[point]
-        for rule in range(len(kinds)):
-            kind, size, hits, total = kinds[rule], sizes[rule], 0, 0
-            owner = len(stops) - 1 if kind == _ACTIVE else who
+        for rule in range(len(rules)):
+            size, is_shared, is_active = rules[rule, 0], rules[rule, 1], rules[rule, 2]
+            hits = total = 0
+            owner = len(stops) - 1 if is_active else who
             stop = _cut(starts, times, stops, owner, when)
             first = max(starts[owner], stop - size)
             # The picked node is counted first. If it is not listed, one candidate settles it.
             for is_total in range(2):
                 # One list is read; or for shared contacts, the list of each node on it.
-                for via in range(first, stop if kind == _SHARED else first + 1):
+                for via in range(first, stop if is_shared else first + 1):
                     low, high = first, stop
-                    if kind == _SHARED:
+                    if is_shared:
                         high = _cut(starts, times, stops, partners[via], when)
                         low = max(starts[partners[via]], high - size)
                     if not is_total:
                         hits += _occurrences(partners, low, high, whom)
-                    elif hits and not len(presence[0]):
+                    elif hits and all_at_risk:
                         total += high - low - _occurrences(partners, low, high, who)
                     else:
                         while low < high and (hits or not total):
                             other, low = partners[low], low + 1
-                            total += other != who and not _is_absent(presence, other, when)
+                            total += other != who and is_at_risk(presence, end, other, when)
                         if total and not hits:
                             break
             if total:
                 result[point, rule] = hits / total
 
 
-@inner
+@inner_in_place
 def _cut(starts: np.ndarray, times: np.ndarray, stops: np.ndarray, owner: int, t: float) -> int:
     """Where the part of a list that is strictly before t stops."""
     first, stop, end = starts[owner], stops[owner], starts[owner + 1]
@@ -181,18 +160,9 @@ def _cut(starts: np.ndarray, times: np.ndarray, stops: np.ndarray, owner: int, t
     return stop
 
 
-@inner
+@inner_in_place
 def _occurrences(partners: np.ndarray, low: int, high: int, node: int) -> int:
     count = 0
     for place in range(np.uint64(low), np.uint64(high)):  # unsigned, so that it vectorises
         count += partners[place] == node
     return count
-
-
-@inner
-def _is_absent(presence: tuple, node: int, t: float) -> bool:
-    join, leave, absences, away, back = presence
-    if not len(join):
-        return False
-    begun = bisect_left(away, absences[node], absences[node + 1], t)
-    return t < join[node] or t > leave[node] or (begun > absences[node] and t < back[begun - 1])

@@ -9,11 +9,12 @@ import jax
 import numpy as np
 from jax.tree_util import register_dataclass
 
-from contim_ppl.building.clocks import RECENT_SHARE, Clock
+from contim_ppl.building.clocks import Clock
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.building.terms import Factors, Slots, TermSpec
 from contim_ppl.support.arrays import Array
 
+_RECENT_SHARE = 0.05  # the part of a calendar whose level carries on past its end
 _AT_ONCE = 1e-4  # of a tick
 _COMPONENT_AXES = Slots(-1, -1, -1, -1, -2)
 _MOST_MEMBERS, _ROWS_OF_A_BATCH = 64, 1 << 23
@@ -58,12 +59,18 @@ class Rate:
         """How many rates are `side_by_side` in this one."""
         return len(self.factors[0].scale) // self.specs[0].components
 
+    def with_term(self, term: int, **slots: Array) -> "Rate":
+        """The rate with other values for some factors of one term."""
+        factors = list(self.factors)
+        factors[term] = factors[term]._replace(**slots)
+        return dataclasses.replace(self, factors=tuple(factors))
+
     def scaled(self, by: float) -> "Rate":
         """The rate with every term multiplied by a number."""
         factors = tuple(own._replace(scale=own.scale * by) for own in self.factors)
         return dataclasses.replace(self, factors=factors)
 
-    def reweighted(self, multipliers: Sequence[np.ndarray]) -> "Rate":
+    def reweighted(self, multipliers: Sequence[Array]) -> "Rate":
         """The rate with each excitation's cells, and each background, multiplied; if any are."""
         factors = list(self.factors)
         for term, by in enumerate(multipliers):
@@ -72,13 +79,13 @@ class Rate:
         return dataclasses.replace(self, factors=tuple(factors))
 
     def recut(self, term: int, cuts: Sequence[float], curve: np.ndarray) -> "Rate":
-        """The rate with a kernel on other cells. `curve` keeps the units of the present one."""
-        specs, factors, clock = list(self.specs), list(self.factors), self.specs[term].clock
+        """The rate with a curve on other cells. `curve` keeps the units of the present one."""
+        specs, clock = list(self.specs), self.specs[term].clock
         assert clock is not None
         other = dataclasses.replace(clock, cuts=tuple(cuts))
         specs[term] = dataclasses.replace(specs[term], clock=other)
-        factors[term] = factors[term]._replace(curve=curve * (other.size / clock.size))
-        return dataclasses.replace(self, specs=tuple(specs), factors=tuple(factors))
+        curve = curve * (other.size / clock.size) if clock.kind == "lag" else curve
+        return dataclasses.replace(self.with_term(term, curve=curve), specs=tuple(specs))
 
     def keeping_ticks(self) -> "Rate":
         """The rate to simulate from: offspring of one tick come at once, and so stay in it."""
@@ -99,21 +106,20 @@ class Rate:
         for term in terms:
             axes = zip(factors[term], _COMPONENT_AXES, strict=True)
             factors[term] = Slots(*(None if x is None else x.take(order, axis) for x, axis in axes))
-        probs = (
-            self.label_probs.take(order, -1) if self.labelled_reply in terms else self.label_probs
-        )
+        probs = self.label_probs
+        probs = probs.take(order, -1) if self.labelled_reply in terms else probs
         return dataclasses.replace(self, factors=tuple(factors), label_probs=probs)
 
     def continued(self) -> "Rate":
         """The rate with each calendar curve carried on past its end, at its recent mean."""
-        specs, factors = list(self.specs), list(self.factors)
+        rate = self
         for term, (spec, own) in enumerate(zip(self.specs, self.factors, strict=True)):
-            if spec.clock and spec.clock.kind == "calendar":
-                cells = int(np.ceil(RECENT_SHARE * spec.clock.size))
+            if (clock := spec.clock) and clock.kind == "calendar":
+                cells = int(np.ceil(_RECENT_SHARE * clock.size))
                 recent = own.curve[..., -cells:].mean(axis=-1, keepdims=True)
-                specs[term] = dataclasses.replace(spec, clock=spec.clock.continued())
-                factors[term] = own._replace(curve=np.concatenate([own.curve, recent], axis=-1))
-        return dataclasses.replace(self, specs=tuple(specs), factors=tuple(factors))
+                cuts = *clock.cuts, clock.cuts[-1] + _RECENT_SHARE * clock.span
+                rate = rate.recut(term, cuts, np.concatenate([own.curve, recent], axis=-1))
+        return rate
 
     def label_source(self, slices: Sequence[slice]) -> slice:
         """The labelled background's components, out of those of the `unlabelled` terms."""

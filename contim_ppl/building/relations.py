@@ -8,9 +8,10 @@ import numpy as np
 from contim_ppl.building.clocks import Clock
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.support.arrays import stable_order
-from contim_ppl.support.compiling import compiled_in_place, inner
+from contim_ppl.support.compiling import compiled_in_place, inner_in_place
 
 End = Literal["sender", "receiver"]
+PAIR: tuple[End, ...] = ("sender", "receiver")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +41,7 @@ class Relation:
     @property
     def free(self) -> tuple[End, ...]:
         """The ends of the excited pair that the trigger leaves open."""
-        ends: tuple[End, ...] = ("sender", "receiver")
-        return tuple(end for end in ends if end not in self.target)
+        return tuple(end for end in PAIR if end not in self.target)
 
 
 REPLY = Relation("reply", ("sender", "receiver"), ("receiver", "sender"))
@@ -96,15 +96,6 @@ class Edges(NamedTuple):
         return key
 
 
-class ParentRuns(NamedTuple):
-    """Point `point` has the possible parents `Triggers.order[first:stop]` in lag cell `cell`."""
-
-    point: np.ndarray
-    cell: np.ndarray
-    first: np.ndarray
-    stop: np.ndarray
-
-
 class Triggers:
     """Triggers sorted by key and time, so that a point's possible parents are one run of them.
 
@@ -115,15 +106,14 @@ class Triggers:
 
     def __init__(self, key: np.ndarray, t: np.ndarray) -> None:
         self.order = stable_order(key)
-        self.t, key = t[self.order], key[self.order]
+        self.t, key = t[self.order], key[self.order].astype(np.int64, copy=False)
         most = np.iinfo(np.uint16).max
         spans = (self.t[most:] - self.t[:-most])[key[most:] == key[:-most]]
         self._shortest_overflow = spans.min(initial=np.inf)
-        # Small keys, such as nodes, are looked up directly. The last key has no triggers.
-        self._is_direct = key.max(initial=0) < 4 * len(key)
-        keys = np.arange(key[-1] + 1) if self._is_direct else key[np.diff(key, prepend=-1) > 0]
-        self._keys = np.append(keys, np.iinfo(np.int64).max)
-        self._starts = np.append(np.searchsorted(key, self._keys), len(key))
+        # A guide table over the keys' leading bits. Small keys, such as nodes, have a slot each.
+        shift = max(int(key.max(initial=0)).bit_length() - len(key).bit_length(), 0)
+        starts = np.append(0, np.cumsum(np.bincount(key >> shift)))
+        self._index = starts, shift, key if shift else key[:0].copy(), self.t
 
     @classmethod
     def of(cls, events: EdgeEvents, ends: tuple[End, ...]) -> "Triggers":
@@ -133,10 +123,8 @@ class Triggers:
 
     def before(self, key: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The run of triggers with each key that are strictly earlier than each time."""
-        keys = self._keys
-        slot = np.minimum(key, len(keys) - 1) if self._is_direct else np.searchsorted(keys, key)
-        first, stop = self._starts[slot], self._starts[slot + (keys[slot] == key)]
-        _cut_runs(self.t, first, stop, np.array(t, float))
+        first, stop = np.empty((2, len(t)), np.int64)
+        _find_runs(self._index, np.array(key, np.int64), np.array(t, float), first, stop)
         return first, stop
 
     def lag_counts(self, key: np.ndarray, t: np.ndarray, clock: Clock) -> np.ndarray:
@@ -147,17 +135,17 @@ class Triggers:
         _count_lags(self.t, *self.before(key, t), np.array(t, float), clock.edges, counts)
         return counts
 
-    def runs(self, key: np.ndarray, t: np.ndarray, clock: Clock) -> ParentRuns:
-        """The non-empty lag cells, sorted by point and then by cell."""
+    def runs(self, key: np.ndarray, t: np.ndarray, clock: Clock) -> tuple[np.ndarray, ...]:
+        """(point, cell, first, stop) of the lag cells that hold parents, `order[first:stop]`."""
         counts = self.lag_counts(key, t, clock)
         point, cell = np.nonzero(counts)
         size = counts[point, cell].astype(np.int64)
         nearer = np.cumsum(size) - size
         stop = self.before(key, t)[1][point] - nearer + nearer[np.searchsorted(point, point)]
-        return ParentRuns(point, cell, stop - size, stop)
+        return point, cell, stop - size, stop
 
 
-@inner
+@inner_in_place
 def bisect_left(times: np.ndarray, first: int, stop: int, t: float) -> int:
     """The first place from `first` whose time is not before t; at most `stop`."""
     size = stop - first
@@ -169,9 +157,17 @@ def bisect_left(times: np.ndarray, first: int, stop: int, t: float) -> int:
 
 
 @compiled_in_place
-def _cut_runs(times: np.ndarray, first: np.ndarray, stop: np.ndarray, t: np.ndarray) -> None:
+def _find_runs(
+    index: tuple, key: np.ndarray, t: np.ndarray, first: np.ndarray, stop: np.ndarray
+) -> None:
+    starts, shift, keys, times = index
     for point in range(len(t)):
-        stop[point] = bisect_left(times, first[point], stop[point], t[point])
+        slot, last = key[point] >> shift, len(starts) - 1
+        low, high = starts[min(slot, last)], starts[min(slot + 1, last)]
+        if shift:
+            low = bisect_left(keys, low, high, key[point])
+            high = bisect_left(keys, low, high, key[point] + 1)
+        first[point], stop[point] = low, bisect_left(times, low, high, t[point])
 
 
 @compiled_in_place

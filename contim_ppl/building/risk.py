@@ -1,12 +1,30 @@
 """Who can interact when: the sides of the network, presence, and periods with no recording."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from contim_ppl.building.relations import Edges, End
+from contim_ppl.building.relations import Edges, End, bisect_left
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.intervals import Intervals
+from contim_ppl.support.compiling import inner_in_place
+
+
+class Presence(NamedTuple):
+    """A risk set for compiled code. Owner n has the closed intervals `starts[n]:starts[n + 1]`.
+
+    Owner 0 is the recording, and the nodes follow if any joins or leaves. `able` says who can be at
+    each end, shape (2, N).
+    """
+
+    starts: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    able: np.ndarray
+    t_start: float
+    t_end: float
+    directed: bool
 
 
 class RiskSet:
@@ -20,11 +38,9 @@ class RiskSet:
     """
 
     def __init__(self, events: EdgeEvents) -> None:
-        self.events = events
-        self.able: dict[End, np.ndarray] = {
-            "sender": events.can_send,
-            "receiver": events.can_receive,
-        }
+        self.events, self.has_presence = events, events.has_presence
+        self.able: dict[End, np.ndarray] = {"sender": events.can_send}
+        self.able["receiver"] = events.can_receive
         window = events.t_start, events.t_end
         self.join, self.leave = np.clip(events.t_join, *window), np.clip(events.t_leave, *window)
         is_away = (events.t_back > window[0]) & (events.t_away < window[1])
@@ -64,9 +80,15 @@ class RiskSet:
         return np.delete(np.arange(len(self.events.t)), self.scored)
 
     @cached_property
-    def has_presence(self) -> bool:
-        """Whether any node ever joins or leaves."""
-        return self.events.has_presence
+    def presence(self) -> Presence:
+        """The periods, and the nodes' stays inside the window and outside it."""
+        events, starts, spans = self.events, np.array([0, len(self.periods)]), self.periods
+        if self.has_presence:
+            owner, *stays = events.absences.complement(events.t_join, events.t_leave)
+            starts = np.append(0, starts[1] + np.searchsorted(owner, range(events.num_nodes + 1)))
+            spans = np.vstack([spans, np.column_stack(stays)])
+        able, (low, high) = np.array(list(self.able.values())), spans.T.copy()
+        return Presence(starts, low, high, able, events.t_start, events.t_end, events.directed)
 
     @property
     def duration(self) -> float:
@@ -80,7 +102,7 @@ class RiskSet:
 
     def present(self, end: End, node: np.ndarray, t: np.ndarray) -> np.ndarray:
         """Whether each node can be at this end of an event at time t."""
-        return self.able[end][node] & self.events.is_present(node, t)
+        return self.able[end][node] & (not self.has_presence or self.events.is_present(node, t))
 
     def count(self, end: End, t: np.ndarray) -> np.ndarray:
         """How many nodes can be at this end of an event at each time."""
@@ -89,12 +111,9 @@ class RiskSet:
 
     def allows(self, edges: Edges) -> np.ndarray:
         """Whether each event could be recorded, the window's bounds aside."""
-        return (
-            (edges.sender != edges.receiver)
-            & self.present("sender", edges.sender, edges.t)
-            & self.present("receiver", edges.receiver, edges.t)
-            & ~self.in_gap(edges.t)
-        )
+        i, j, t = edges
+        are_there = self.present("sender", i, t) & self.present("receiver", j, t)
+        return are_there & (i != j) & ~self.in_gap(t)
 
     def can_meet(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """Whether two different nodes are both there for some of the window. They broadcast."""
@@ -114,3 +133,18 @@ class RiskSet:
             joins, leaves = np.r_[events.t_join[able], back], np.r_[events.t_leave[able], away]
             times[end] = np.sort(joins), np.sort(leaves)
         return times
+
+
+@inner_in_place
+def is_within(presence: Presence, owner: int, t: float) -> bool:
+    """Whether one of an owner's intervals holds t."""
+    stop = presence.starts[owner + 1]
+    row = bisect_left(presence.high, presence.starts[owner], stop, t)
+    return row < stop and presence.low[row] <= t
+
+
+@inner_in_place
+def is_at_risk(presence: Presence, end: int, node: int, t: float) -> bool:
+    """`RiskSet.present` for one node, at the sender's end 0 or the receiver's end 1."""
+    is_constant = len(presence.starts) == 2
+    return presence.able[end, node] and (is_constant or is_within(presence, node + 1, t))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import json
 import math
 import re
 from typing import Any, Self
@@ -38,6 +37,7 @@ _UNIT_NAMES = {name: name for name in _UNITS} | {
     for spelling in spellings.split()
     for plural in ("", "s")
 }
+_NUMBER_AND_UNIT = re.compile(r"\s*([\d.]+)\s*([^\W\d]*)\s*")
 _KIND_WORDS = {"number": "numbers", "datetime": "dates", "timedelta": "durations"}
 
 
@@ -132,11 +132,7 @@ class Timeline:
         """A length of time in model units: from a number, a timedelta or text like "1 day"."""
         if not isinstance(length, str | datetime.timedelta | np.timedelta64):
             return float(length)
-        words = (
-            re.fullmatch(r"\s*([\d.]+)\s*([^\W\d]*)\s*", length)
-            if isinstance(length, str)
-            else None
-        )
+        words = _NUMBER_AND_UNIT.fullmatch(length) if isinstance(length, str) else None
         if words and not words[2]:
             return float(words[1])
         if self.unit is None:
@@ -150,6 +146,12 @@ class Timeline:
             return pd.Timedelta(length).as_unit("ns").value / _UNITS[self.unit][0]
         except ValueError:
             raise ValueError(f'{length!r} is not a length of time like "1 day".') from None
+
+    def positive_duration(self, length: Any, name: str) -> float:
+        """The `duration` of the argument `name`, which must be positive and finite."""
+        if not 0 < (value := self.duration(length)) < 1e100:
+            raise ValueError(f"{name}={length!r} must be a positive length of time.")
+        return value
 
     def wall_clock(self, t: Any) -> Any:
         """Local wall-clock time in model units, counted from a Monday 00:00.
@@ -199,15 +201,6 @@ class Timeline:
         name = next((n for n in names if nanoseconds >= 0.9999 * _UNITS[n][0]), "ns")
         number = f"{float(f'{nanoseconds / _UNITS[name][0]:.4g}'):,.12g}"
         return f"{number} {name[:-1] if number == '1' and len(name) > 2 else name}"
-
-    def to_json(self) -> str:
-        """Text from which `from_json` rebuilds the timeline."""
-        return json.dumps(dataclasses.asdict(self))
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        """Rebuild a timeline from `to_json`."""
-        return cls(**json.loads(text))
 
     def _encode_column(self, column: pa.ChunkedArray) -> np.ndarray:
         if not len(column):

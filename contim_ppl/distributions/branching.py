@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl.support.compiling import F, compiled, inner
+from contim_ppl.building.risk import Presence, is_at_risk, is_within
+from contim_ppl.support.compiling import compiled, inner_in_place
 
 # Where an end of a child comes from: its parent, a draw by the nodes' weights, or a partner rule.
 FROM_SENDER, FROM_RECEIVER, BY_WEIGHT, BY_RULE = range(4)
@@ -34,7 +35,7 @@ class Tables(NamedTuple):
         knots: Lags, or for a background times, between which h is constant.
         integrals: H at each knot, shape (knots, K).
         groups: Each node's group. `pair` is the pair effect over its highest value, (G, G, K).
-        rules: Each component's partner rule: its size, whether it is shared, whether it is active.
+        rules: Each component's `Partners.flags`.
         label_sums: The running sums of the label probabilities, from 0.
         rhythm: Over its highest value, at steps of `rhythm_step` from `rhythm_start`. It repeats.
     """
@@ -53,21 +54,6 @@ class Tables(NamedTuple):
     rhythm_step: float
 
 
-class Presence(NamedTuple):
-    """Who is at risk in a window. Owner n comes and goes at `turns[bounds[n]:bounds[n + 1]]`.
-
-    Owner 0 is the recording, and the nodes follow if any joins or leaves. `able` says who can be at
-    each end, shape (2, N).
-    """
-
-    turns: np.ndarray
-    bounds: np.ndarray
-    able: np.ndarray
-    t_start: float
-    t_end: float
-    directed: bool
-
-
 class ContactLists(NamedTuple):
     """Each node's partners so far, `pool[stop[n] - size[n]:stop[n]]`. Node N has everybody's.
 
@@ -82,14 +68,7 @@ class ContactLists(NamedTuple):
     used: np.ndarray
 
 
-def _borrowing(function: F) -> F:
-    """`inner`, for a function that creates no array and so need not count references."""
-    result: Any = inner(function)
-    result.targetoptions["_nrt"] = False
-    return result
-
-
-@_borrowing
+@inner_in_place
 def _locate(values: np.ndarray, first: int, size: int, step: int, x: float) -> tuple[int, float]:
     """Which of `size` cells between the values[first::step] holds x, and what part lies below x."""
     if not x > values[first]:
@@ -103,30 +82,14 @@ def _locate(values: np.ndarray, first: int, size: int, step: int, x: float) -> t
     return cell, (x - low) / (high - low) if x < high else 1.0
 
 
-@_borrowing
+@inner_in_place
 def _interpolate(values: np.ndarray, first: int, step: int, place: tuple[int, float]) -> float:
     """The value at a place that `_locate` gave."""
     low = values[first + place[0] * step]
     return low + place[1] * (values[first + (place[0] + 1) * step] - low)
 
 
-@_borrowing
-def _is_within(presence: Presence, owner: int, t: float) -> bool:
-    first, stop = presence.bounds[owner], presence.bounds[owner + 1]
-    if first == stop:
-        return False
-    cell, part = _locate(presence.turns, first, stop - first - 1, 1, t)
-    return cell & 1 == 0 and 0 < part < 1
-
-
-@_borrowing
-def _is_at_risk(presence: Presence, end: int, node: int, t: float) -> bool:
-    return presence.able[end, node] and (
-        len(presence.bounds) == 2 or _is_within(presence, node + 1, t)
-    )
-
-
-@_borrowing
+@inner_in_place
 def _push(heap: np.ndarray, size: int, t: float) -> int:
     """Sift up: make a hole for time t in a 4-ary heap, and return its place."""
     while size and heap[(size - 1) >> 2].t > t:
@@ -135,7 +98,7 @@ def _push(heap: np.ndarray, size: int, t: float) -> int:
     return size
 
 
-@_borrowing
+@inner_in_place
 def _pop(heap: np.ndarray, size: int) -> None:
     """Sift down: remove the earliest event of the heap, which leaves `size`."""
     hole = 0
@@ -151,7 +114,7 @@ def _pop(heap: np.ndarray, size: int) -> None:
     heap[hole] = heap[size]
 
 
-@_borrowing
+@inner_in_place
 def _draw_ends(
     tables: Tables, presence: Presence, index: int, k: int, nodes: tuple, t: float, rng: Any
 ) -> tuple[int, int, bool]:
@@ -160,14 +123,14 @@ def _draw_ends(
     if rng.random() >= tables.rhythm[step % len(tables.rhythm)]:
         return _NOBODY, _NOBODY, False
     term, size, weights = tables.terms[index], nodes[BY_WEIGHT], tables.weights
-    is_kept, sender, receiver = _is_within(presence, 0, t), _NOBODY, _NOBODY
+    is_kept, sender, receiver = is_within(presence, 0, t), _NOBODY, _NOBODY
     for side in range(2):
         end = tables.ends[index, side]
         node = nodes[end.source]
         if end.source == BY_WEIGHT:
             level = rng.random() * weights[end.weights + size * end.step + k]
             node = _locate(weights, end.weights + k, size, end.step, level)[0]
-        is_kept &= node == _NOBODY or _is_at_risk(presence, side, node, t)
+        is_kept &= node == _NOBODY or is_at_risk(presence, side, node, t)
         sender, receiver = receiver, node
     if term.num_groups:
         one, other = tables.groups[term.groups + sender], tables.groups[term.groups + receiver]
@@ -176,19 +139,12 @@ def _draw_ends(
     return sender, receiver, is_kept and sender != receiver
 
 
-@_borrowing
+@inner_in_place
 def _queue_children(
-    tables: Tables,
-    presence: Presence,
-    parent: tuple,
-    boost: float,
-    cap: int,
-    heap: np.ndarray,
-    waiting: int,
-    rng: Any,
+    tables: Tables, presence: Presence, parent: tuple, heap: np.ndarray, waiting: int, rng: Any
 ) -> int:
-    """Put the children of a (row, sender, receiver, label, time) on the heap; return its size."""
-    row, sender, receiver, label, start = parent
+    """Put the children of a parent on the heap, and return the heap's size."""
+    row, sender, receiver, label, start, boost, cap = parent
     knots, integrals, weights = tables.knots, tables.integrals, tables.weights
     nodes = sender, receiver, presence.able.shape[1], _NOBODY  # running sums end in their total
     arrival = rng.standard_exponential()  # it has no memory, so what is left of it carries over
@@ -226,7 +182,7 @@ def _queue_children(
     return waiting
 
 
-@_borrowing
+@inner_in_place
 def _enter(contacts: ContactLists, event: Any, directed: bool) -> None:
     """Add an event to its nodes' lists and to everybody's. A full list moves to twice the room."""
     stop, size, pool, used = contacts.stop, contacts.size, contacts.pool, contacts.used
@@ -246,11 +202,11 @@ def _enter(contacts: ContactLists, event: Any, directed: bool) -> None:
         i, j = j, i
 
 
-@_borrowing
+@inner_in_place
 def _draw_partner(
     contacts: ContactLists, presence: Presence, rule: Any, end: int, node: int, t: float, rng: Any
 ) -> int:
-    """One of the rule's `Partners.candidates`; or if it has none, any node at risk.
+    """One of the rule's candidates (see `partners.shares`); or if it has none, any node at risk.
 
     A few of its slots are tried by rejection, and then all by reservoir sampling.
     """
@@ -265,19 +221,19 @@ def _draw_partner(
         if is_shared:
             back = slot // listed
             partner = pool[stop[partner] - 1 - back] if back < size[partner] else node
-        if partner != node and _is_at_risk(presence, end, partner, t):
+        if partner != node and is_at_risk(presence, end, partner, t):
             if attempt < 0:
                 return partner
             found += 1
             picked = partner if rng.random() * found < 1 else picked
     while picked == _NOBODY:
         partner = int(rng.random() * (len(size) - 1))
-        if partner != node and _is_at_risk(presence, end, partner, t):
+        if partner != node and is_at_risk(presence, end, partner, t):
             picked = partner
     return picked
 
 
-@_borrowing
+@inner_in_place
 def _complete(
     event: Any, tables: Tables, presence: Presence, contacts: ContactLists, rng: Any
 ) -> None:
@@ -298,7 +254,7 @@ def _complete(
         event.sender, event.receiver = (node, partner) if end else (partner, node)
 
 
-@compiled  # `compiled_in_place` would never release the generator
+@compiled
 def branch(
     tables: Tables,
     presence: Presence,
@@ -331,8 +287,8 @@ def branch(
         i, j = np.int64(event.sender), np.int64(event.receiver)
         ways = 1 if presence.directed or row == _ROOT else 2
         for _ in range(ways if recurse or row < given else 0):
-            parent = row, i, j, np.int64(event.label), event.t
-            waiting = _queue_children(tables, presence, parent, boost, cap, heap, waiting, rng)
+            parent = row, i, j, np.int64(event.label), event.t, boost, cap
+            waiting = _queue_children(tables, presence, parent, heap, waiting, rng)
             if waiting < 0 or max(row + 1, given) + waiting > len(events):
                 return min(waiting, NO_ROOM)
             i, j = j, i

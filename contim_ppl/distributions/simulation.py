@@ -14,7 +14,7 @@ from contim_ppl.building.terms import Factors, TermSpec
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.ordering import sort_edges
 from contim_ppl.distributions import branching
-from contim_ppl.distributions.branching import EVENT, ContactLists, Presence, Tables, branch
+from contim_ppl.distributions.branching import EVENT, ContactLists, Tables, branch
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.support.arrays import Array
 
@@ -82,7 +82,6 @@ class Simulator:
         self._rate, self._risk, self._rng = rate, risk, rng
         self._max_events, self._count = int(max_events), 0
         self._tables = _tables(rate, risk.events, *_node_tables(rate, risk))
-        self._presence = _presence(risk)
 
     def with_curves(self, rate: Rate, max_events: int) -> "Simulator":
         """A new simulator for a rate with the same node weights, which are not copied again."""
@@ -96,28 +95,20 @@ class Simulator:
         history = Edges.of(self._risk.events).at(self._risk.history)
         if history_labels is None and (probs := self._rate.label_probs) is not None:
             history_labels = draw_labels(np.tile(probs, (len(history.t), 1)), self._rng)
-        return self._branch(history, history_labels, None, True, 1.0)
+        return self.offspring(history, history_labels, None, with_background=True)
 
     def offspring(
         self,
         parents: Edges,
         labels: np.ndarray | None,
-        contacts: ContactLists,
+        contacts: ContactLists | None,
         with_background: bool = False,
         boost: float = 1.0,
     ) -> SimulatedEvents:
-        """One generation, at `boost` times the rate. Partner rules read only the given contacts."""
-        return self._branch(parents, labels, contacts, with_background, boost)
+        """One generation at `boost` times the rate, whose partner rules read the given contacts.
 
-    def _branch(
-        self,
-        parents: Edges,
-        labels: np.ndarray | None,
-        contacts: ContactLists | None,
-        with_background: bool,
-        boost: float,
-    ) -> SimulatedEvents:
-        """With no contacts given, all generations. A run that outgrows its room is replayed."""
+        With no contacts given, all generations. A run that outgrows its room is replayed.
+        """
         events, given, cap = self._risk.events, 1 + len(parents.t), self._max_events - self._count
         room, state = 2 * (given + len(events)) + _SPARE_ROWS, self._rng.bit_generator.state
         options = given, with_background, contacts is None, float(boost), self._max_events
@@ -126,7 +117,7 @@ class Simulator:
             rows, heap = _records(parents, 1, room), np.empty(room, EVENT)
             rows["label"][1:given] = 0 if labels is None else labels
             lists = contacts or contact_lists(parents, events.num_nodes, room)
-            stop = branch(self._tables, self._presence, lists, rows, *options, heap, self._rng)
+            stop = branch(self._tables, self._risk.presence, lists, rows, *options, heap, self._rng)
             if stop >= 0:
                 break
             if stop == branching.EXPLODED or room == cap:
@@ -211,9 +202,7 @@ def _tables(rate: Rate, events: EdgeEvents, ends: np.ndarray, weights: np.ndarra
             "integrals": integrals.add(_running((level * np.diff(cuts)).T * (highest * peak))),
             "groups": groups.add(spec.groups),
             "pair": pair.add(() if factors.pair is None else factors.pair / (highest + _TINY)),
-            "rules": rules.add(
-                [(r.size, r.kind == "shared", r.kind == "active") for r in spec.partners]
-            ),
+            "rules": rules.add([rule.flags for rule in spec.partners]),
         }
         terms.append(tuple(term[name] for name in _TERM_FIELDS))
     flats = [flat.joined() for flat in (knots, integrals, groups, pair, rules)]
@@ -273,13 +262,3 @@ def _running(values: np.ndarray) -> np.ndarray:
     sums = np.zeros((len(values) + 1, *values.shape[1:]))
     np.cumsum(values, axis=0, out=sums[1:])
     return sums
-
-
-def _presence(risk: RiskSet) -> Presence:
-    events, turns, bounds = risk.events, risk.periods, np.array([0, risk.periods.size])
-    if risk.changes:
-        turns = np.vstack([turns, np.column_stack(risk.stays[1:])])
-        first = np.searchsorted(risk.stays.owner, np.arange(events.num_nodes + 1))
-        bounds = np.append(0, bounds[1] + 2 * first)
-    able = np.array(list(risk.able.values()))
-    return Presence(turns.flatten(), bounds, able, events.t_start, events.t_end, events.directed)

@@ -7,20 +7,14 @@ share a posterior draw are simulated as one, and its roots are dealt out among t
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl.building.partners import ContactIndex
 from contim_ppl.building.rate import Rate
 from contim_ppl.building.relations import Edges
-from contim_ppl.distributions.simulation import (
-    MAX_EVENTS,
-    ExplosionError,
-    SimulatedEvents,
-    Simulator,
-    contact_lists,
-)
+from contim_ppl.distributions import simulation
+from contim_ppl.distributions.simulation import MAX_EVENTS, SimulatedEvents, Simulator
 from contim_ppl.forecasting.brake import Brake, node_limits
 from contim_ppl.forecasting.rates import ForecastRates
 from contim_ppl.support.machine import check_memory
@@ -101,7 +95,7 @@ class Futures:
     ) -> None:
         self._rates, self._risk, self._rng = rates, rates.risk, rng
         self._history = Edges.of(self._risk.events)
-        self._contacts = contact_lists(self._history, self._risk.events.num_nodes)
+        self._contacts = simulation.contact_lists(self._history, self._risk.events.num_nodes)
         self.times = np.linspace(t_start, self._risk.events.t_end, TIME_STEPS + 1)
         usual = self._usual_count()
         size = num_samples or int(np.clip(_EVENTS_IN_ALL / usual, _FEWEST_DRAWS, _MOST_DRAWS))
@@ -138,10 +132,6 @@ class Futures:
             self.sample = self.sample.at(is_kept[self.sample.draw])
         self.sample_size = int(is_kept.sum())
 
-    def contacts_among(self, num_nodes: int) -> ContactIndex:
-        """Each node's contacts as of the start, in a network that may have further nodes."""
-        return ContactIndex(self._history, num_nodes)
-
     def _usual_count(self) -> float:
         """What the window would hold at the pace of training, or of the latest or next events."""
         events, t = self._risk.events, self._history.t
@@ -171,17 +161,9 @@ class Futures:
             stop, size = stop - size, size * 4
         return strata
 
-    def _offspring(
-        self,
-        simulator: Simulator,
-        rows: np.ndarray,
-        boost: float = 1.0,
-        with_background: bool = False,
-    ) -> SimulatedEvents:
+    def _offspring(self, simulator: Simulator, rows: np.ndarray, **options: Any) -> SimulatedEvents:
         labels = self._rates.history_labels(rows, self._rng)
-        return simulator.offspring(
-            self._history.at(rows), labels, self._contacts, with_background, boost
-        )
+        return simulator.offspring(self._history.at(rows), labels, self._contacts, **options)
 
     def _roots(
         self, simulator: Simulator, levels: np.ndarray
@@ -191,14 +173,14 @@ class Futures:
         By superposition, they are one Poisson process at that many times the rate.
         """
         rng, size, is_labelled = self._rng, len(levels), self._rates.label_probs is not None
-        parts = [self._offspring(simulator, np.arange(0), size, with_background=True)]
+        parts = [self._offspring(simulator, np.arange(0), boost=size, with_background=True)]
         for age, (rows, count) in enumerate(self._strata):
             # Systematic sampling: old events cause little each, so every n-th stands for n of them.
             stride = max(len(rows) // max(_TRIGGERS_PER_ROOT * count, _LATEST), 1)
             # The latest come in copies, or all these futures would share one draw of their labels.
             copies = min(size, _MOST_COPIES) if age == 0 and is_labelled else 1
             rows = np.repeat(rows[rng.integers(stride) :: stride], copies)
-            parts.append(self._offspring(simulator, rows, size * stride / copies))
+            parts.append(self._offspring(simulator, rows, boost=size * stride / copies))
         roots = SimulatedEvents.join(parts)
         draw, is_slow = rng.integers(size, size=len(roots.t)), self._rates.is_slow(roots)
         draw[is_slow] = rng.choice(size, is_slow.sum(), p=levels / levels.sum())
@@ -224,10 +206,9 @@ class Futures:
             if not len(live := np.flatnonzero(~is_over)):
                 break
             try:
-                children = simulator.offspring(
-                    events.edges.at(live), events.label[live], self._contacts
-                )
-            except ExplosionError:
+                parents = events.edges.at(live), events.label[live]
+                children = simulator.offspring(*parents, self._contacts)
+            except simulation.ExplosionError:
                 is_cut[root[live]] = True
                 break
             source = live[children.parent]

@@ -73,9 +73,8 @@ def link_scores(
     options: dict[str, Any] = {"num_samples": draws, "seed": seed, "point_estimate": True}
     rows: dict[str, list[dict[str, float]]] = {name: [] for name in fits}
     for number in np.linspace(0, count - 1, min(count, most)).round():
-        start, end = map(
-            test.timeline.decode, test.t_start + length * np.array([number, number + 1])
-        )
+        bounds = test.t_start + length * np.array([number, number + 1])
+        start, end = map(test.timeline.decode, bounds)
         task = LinkTask(test.window(start, end), rng)
         for name, fit in fits.items() if task.is_usable else ():
             forecast = fit.forecast(test, start, end, **options)
@@ -111,11 +110,8 @@ def _per_event(name: str, totals: np.ndarray, counts: np.ndarray) -> dict[str, f
 
 
 def _check(fits: Any, test: Any) -> None:
-    if (
-        not isinstance(fits, Mapping)
-        or not fits
-        or not all(isinstance(f, Forecasts) for f in fits.values())
-    ):
+    given = fits.values() if isinstance(fits, Mapping) else ()
+    if not given or not all(isinstance(fit, Forecasts) for fit in given):
         raise TypeError('compare takes a dict of fits by name, such as {"np_hp": fit}.')
     aligned = [fit.as_edges(test) for fit in fits.values()]
     if not len(test):

@@ -62,7 +62,7 @@ class CountForecast:
             observed: Events whose actual count is drawn too, as far as their record goes. Of
                 streams, the forecast's realization.
         """
-        from contim_ppl.forecasting.fan import plot_fan
+        from contim_ppl.inspection.check_plots import plot_fan
 
         window = self._window
         seen = None if observed is None else window.observed(self._rates.fit, observed)
@@ -103,9 +103,10 @@ class Forecast(CountForecast):
         if np.ndim(sender):
             raise ValueError("sender= takes one node. Call top once for each.")
         events = self._window.events
+        both_ways = events.directed or sender is not None
 
         def allowed(i: np.ndarray, j: np.ndarray) -> np.ndarray:
-            is_allowed = self._can_meet(i, j) & (events.directed | (sender is not None) | (i < j))
+            is_allowed = self._everyone.can_meet(i, j) & (both_ways | (i < j))
             return is_allowed & ~self._has_met(i, j) if new else is_allowed
 
         if sender is None:
@@ -116,14 +117,9 @@ class Forecast(CountForecast):
             best = np.argsort(-hazard, kind="stable")[: min(n, np.count_nonzero(hazard))]
             i, j = i[best], j[best]
         nodes = self._window.everyone.nodes
-        return pd.DataFrame(
-            {
-                "sender": nodes[i],
-                "receiver": nodes[j],
-                "probability": -np.expm1(-self._values("hazard", i, j)),
-                "expected": self._values("expected", i, j),
-            }
-        )
+        probability = -np.expm1(-self._values("hazard", i, j))
+        columns = {"sender": nodes[i], "receiver": nodes[j], "probability": probability}
+        return pd.DataFrame(columns | {"expected": self._values("expected", i, j)})
 
     def _indices(self, sender: Any, receiver: Any) -> tuple[np.ndarray, ...]:
         i, j = map(self._window.everyone.node_index, (sender, receiver))
@@ -141,10 +137,7 @@ class Forecast(CountForecast):
         values[is_known] = getattr(self._pairs, table).at(i[is_known], j[is_known])
         if not is_known.all():
             values[~is_known] = getattr(self._all_pairs, table).at(i[~is_known], j[~is_known])
-        return (values * self._can_meet(i, j)).reshape(shape)[()]
-
-    def _can_meet(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        return self._everyone.can_meet(i, j)
+        return (values * self._everyone.can_meet(i, j)).reshape(shape)[()]
 
     def _has_met(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         key = i.astype(np.int64) * self._window.everyone.num_nodes + j

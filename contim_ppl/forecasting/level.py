@@ -7,7 +7,6 @@ sharp and a restless one widens the forecast.
 """
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -22,20 +21,6 @@ _LARGEST_VARIANCE = 1.0  # far ahead, a free walk would put nearly all its mass 
 _FLOOR = 1e-12  # above the transforms' rounding, and what lets the filter follow a sudden jump
 
 
-class Blocks(NamedTuple):
-    """The evidence, at a level of one.
-
-    Attributes:
-        expected: The slow causes' integral over each block, oldest first.
-        block: Each event's block, sorted.
-        share: The slow causes' share of each event's rate.
-    """
-
-    expected: np.ndarray
-    block: np.ndarray
-    share: np.ndarray
-
-
 @dataclasses.dataclass(frozen=True)
 class Level:
     """The joint posterior of the walk's sd, the noise's sd and the latest log level."""
@@ -43,17 +28,23 @@ class Level:
     probabilities: np.ndarray
 
     @classmethod
-    def filtered(cls, blocks: Blocks) -> "Level":
-        """Run the filter over the blocks."""
+    def filtered(cls, expected: np.ndarray, block: np.ndarray, share: np.ndarray) -> "Level":
+        """Run the filter over the evidence, which is given at a level of one.
+
+        Args:
+            expected: The slow causes' integral over each block, oldest first.
+            block: Each event's block, sorted.
+            share: The slow causes' share of each event's rate.
+        """
         walk = _transforms(_SDS)[:, None]
         noise = _transforms(_SDS).conj()
         first = np.exp(-0.5 * (_GRID / _FIRST_SD) ** 2)
         state = np.outer(_SD_PRIOR, _SD_PRIOR)[..., None] * first
-        bounds = np.searchsorted(blocks.block, np.arange(1, len(blocks.expected)))
+        bounds = np.searchsorted(block, np.arange(1, len(expected)))
         # At level L, a block's log-likelihood is Σ log(1 + (L − 1)·share) − L·expected.
-        excess, shares = np.expm1(_KNOTS), np.split(blocks.share, bounds)
-        gains = [np.log1p(np.outer(excess, share)).sum(axis=1) for share in shares]
-        logs = CubicSpline(_KNOTS, gains, axis=1)(_GRID) - np.outer(blocks.expected, np.exp(_GRID))
+        excess, shares = np.expm1(_KNOTS), np.split(share, bounds)
+        gains = [np.log1p(np.outer(excess, own)).sum(axis=1) for own in shares]
+        logs = CubicSpline(_KNOTS, gains, axis=1)(_GRID) - np.outer(expected, np.exp(_GRID))
         for likelihood in np.exp(logs - logs.max(axis=1, keepdims=True)):
             state = _blurred(state, walk) * _blurred(likelihood, noise)
             state /= state.sum()

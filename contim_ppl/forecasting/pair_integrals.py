@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -30,9 +31,8 @@ def stretches(risk: RiskSet) -> Iterator[RiskSet]:
         return
     for part in alike_epochs(risk, length, _MOST_STRETCHES):
         gaps = merged(np.vstack([epochs[~part], events.t_gaps]))
-        yield RiskSet(
-            events.replace(t_start=epochs[part].min(), t_end=epochs[part].max(), t_gaps=gaps)
-        )
+        t_start, t_end = epochs[part].min(), epochs[part].max()
+        yield RiskSet(events.replace(t_start=t_start, t_end=t_end, t_gaps=gaps))
 
 
 class PairIntegrals:
@@ -94,7 +94,7 @@ class PairIntegrals:
 
     def open_table(self, sums: dict[int, np.ndarray]) -> PairTable:
         """The backgrounds and the relations with an open end, given their loads' sums by key."""
-        tables, picks = [], defaultdict(float)  # type: ignore[var-annotated]
+        tables, picks = [], defaultdict[End, Any](lambda: defaultdict(float))
         for term, spec in enumerate(self.rate.specs):
             relation = spec.relation
             if relation is None:
@@ -102,17 +102,13 @@ class PairIntegrals:
             elif spec.partners:
                 totals = sums[term] * self._node_weights(term, relation.target[0])
                 for rule, total in zip(spec.partners, totals.T, strict=True):
-                    picks[relation.free[0], rule] += total
+                    picks[relation.free[0]][rule] += total
             elif relation.free:
                 keyed = relation.target[0] if relation.target else "sender"
                 tables.append(self._product_table(term, keyed, sums[term]))
-        for end in self.risk.able:
-            own = [
-                self._share_table(e, rule).times(n) for (e, rule), n in picks.items() if e == end
-            ]
-            if own:
-                table = PairTable.total(own)
-                tables.append(table if end == "receiver" else table.flipped())
+        for end, own in picks.items():
+            table = PairTable.total([self._share_table(end, r).times(n) for r, n in own.items()])
+            tables.append(table if end == "receiver" else table.flipped())
         nothing = np.empty((self._size, 0))
         return PairTable.total(tables or [PairTable.low_rank(nothing, nothing)])
 
@@ -126,9 +122,8 @@ class PairIntegrals:
             first = max(int(np.searchsorted(edges, events.t_start - t[rows[-1]])) - 1, 0)
             stop = int(np.searchsorted(edges[:-1], events.t_end - t[rows[0]]))
             if first < stop:
-                elapsed = self._recording.interpolate(
-                    t[rows, None] + edges[first : stop + 1], table
-                )
+                ends = t[rows, None] + edges[first : stop + 1]
+                elapsed = self._recording.interpolate(ends, table)
                 result[rows] = np.maximum(np.diff(elapsed), 0) @ kernels[:, first:stop].T
         return result
 

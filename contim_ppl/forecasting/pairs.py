@@ -10,12 +10,14 @@ few draws reach the pair, so there it is shrunk towards the echo of all such pai
 """
 
 from collections import defaultdict
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from contim_ppl.building.relations import Edges, End, Relation, Triggers
+from contim_ppl.building.partners import ContactIndex
+from contim_ppl.building.relations import PAIR, Edges, End, Relation, Triggers
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.forecasting.cascades import Cascades, Futures
 from contim_ppl.forecasting.pair_integrals import PairIntegrals, stretches
@@ -46,12 +48,8 @@ def pair_forecast(rates: ForecastRates, futures: Futures, risk: RiskSet) -> Pair
     if not risk.events.directed:
         arrivals = PairTable.total([arrivals, arrivals.flipped()])
         echo, surplus = (x + x[reached.reverse] for x in (echo, surplus))
-    return PairForecast(
-        *(
-            _with_echo(arrivals, reached, counts, own, futures.sample_size)
-            for own in (echo, echo - surplus)
-        )
-    )
+    table = partial(_with_echo, arrivals, reached, counts, futures.sample_size)
+    return PairForecast(table(echo), table(echo - surplus))
 
 
 def _integrate(
@@ -61,10 +59,9 @@ def _integrate(
     rate = with_new_nodes(rates.at_level(rates.mean, futures.level), risk).keeping_ticks()
     events, sample, size = risk.events, futures.sample, risk.events.num_nodes
     simulated = sample.events.edges.as_triggers(events.directed)
-    labels = (
-        None if rates.label_probs is None else np.eye(len(rate.label_probs))[sample.events.label]
-    )
-    contacts = futures.contacts_among(size)
+    probs = rate.label_probs
+    labels = None if probs is None else np.eye(len(probs))[sample.events.label]
+    contacts = ContactIndex(Edges.of(events), size)
     tables: list[PairTable] = []
     echo, surplus = np.zeros((2, len(reached.pairs.t)))
     for stretch in stretches(risk):
@@ -93,10 +90,8 @@ def _add_history(
     step = _HISTORY_ENTRIES // sum(spec.components for spec in specs)
     for start in range(0, len(history.t), step):
         rows = slice(start, start + step)
-        triggers = history.at(rows)
-        for term, load in integrals.loads(
-            triggers, None if labels is None else labels[rows]
-        ).items():
+        triggers, probs = history.at(rows), None if labels is None else labels[rows]
+        for term, load in integrals.loads(triggers, probs).items():
             relation = specs[term].relation
             assert relation is not None
             if relation.free:
@@ -125,20 +120,15 @@ class _Reached:
         self._triggers = triggers = sample.events.edges.as_triggers(self._directed)
         self._event = np.arange(len(triggers.t)) // (1 if self._directed else 2)
         self._root, self._indices = sample.root[self._event], dict[tuple[End, ...], Triggers]()
-        both = [
-            edges.key(("sender", "receiver"), self._size)
-            for edges in (triggers, triggers.flipped())
-        ]
+        both = [way.key(PAIR, self._size) for way in (triggers, triggers.flipped())]
         keys, inverse = np.unique(np.concatenate(both), return_inverse=True)
         self._pair, i, j = inverse[: len(triggers.t)], *np.divmod(keys, self._size)
         self.pairs = Edges(i, j, np.zeros(len(keys)))
         self.reverse = np.searchsorted(keys, j * self._size + i)
 
         rows = np.flatnonzero(triggers.t > risk.events.t_start)
-        visit, parent = (
-            self._root[rows] * len(keys) + self._pair[rows],
-            sample.parent[self._event[rows]],
-        )
+        visit = self._root[rows] * len(keys) + self._pair[rows]
+        parent = sample.parent[self._event[rows]]
         order = np.lexsort((parent, visit))
         rows, visit, parent = rows[order], visit[order], parent[order]
         is_first = np.diff(visit, prepend=-1) > 0
@@ -164,10 +154,8 @@ class _Reached:
             key = self._root * room + self._triggers.key(relation.trigger, self._size)
             self._indices[relation.trigger] = Triggers(key, self._event.astype(float))
         # Within a cascade, an event's row stands in for its time.
-        triggers, running = (
-            self._indices[relation.trigger],
-            np.zeros((len(load) + 1, load.shape[1])),
-        )
+        triggers = self._indices[relation.trigger]
+        running = np.zeros((len(load) + 1, load.shape[1]))
         wanted = self._root[hits] * room + self._triggers.at(hits).key(relation.target, self._size)
         np.cumsum(take(load, triggers.order), axis=0, out=running[1:])
         low, stop = (triggers.before(wanted, self._hit_parent + after)[1] for after in (0, np.inf))
@@ -180,7 +168,7 @@ class _Reached:
 
 
 def _with_echo(
-    arrivals: PairTable, reached: _Reached, counts: np.ndarray, echo: np.ndarray, draws: int
+    arrivals: PairTable, reached: _Reached, counts: np.ndarray, draws: int, echo: np.ndarray
 ) -> PairTable:
     """The arrivals plus their echo: the simulated one where it is trusted, else the typical one."""
     (i, j, _), reverse = reached.pairs, reached.reverse

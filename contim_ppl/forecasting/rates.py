@@ -1,7 +1,6 @@
 """A fit's parameters as they stand at the start of a forecast."""
 
 import dataclasses
-from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -9,16 +8,16 @@ import numpy as np
 from contim_ppl.building.rate import Rate
 from contim_ppl.building.relations import Edges
 from contim_ppl.building.risk import RiskSet
-from contim_ppl.building.terms import Factors
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.distributions.simulation import SimulatedEvents, draw_labels
-from contim_ppl.forecasting.level import Blocks, Level
+from contim_ppl.forecasting.level import Level
 from contim_ppl.forecasting.window import ForecastWindow
 from contim_ppl.likelihood.compensator import Compensator
 from contim_ppl.likelihood.exposure import Exposures, TermExposure
 from contim_ppl.likelihood.point_rates import PointRates
 from contim_ppl.likelihood.prediction import Prediction, with_new_nodes
 from contim_ppl.results.posterior import Posterior
+from contim_ppl.support.arrays import Array
 
 _LATEST_EVENTS = 16_384  # what the level is read from; a fixed number is compiled once
 _FEWEST_EVENTS = 12
@@ -53,11 +52,11 @@ class ForecastRates:
             and spec.clock.kind == "calendar"
             and spec.clock.cuts[-2] < (t_start + events.t_end) / 2
         ]
-        self._slow_cells = {
-            term: spec.clock.edges[:-1] >= events.t_end - events.t_start
-            for term, spec in enumerate(average.specs)
-            if self._drifting and spec.relation and spec.clock
-        }
+        # For each term, whether it is slow; or for an excitation, which of its cells are.
+        self._slow: list[Array] = [term in self._drifting for term in range(len(average.specs))]
+        for term, spec in enumerate(average.specs):
+            if self._drifting and spec.relation and spec.clock:
+                self._slow[term] = spec.clock.edges[:-1] >= events.t_end - events.t_start
 
     @cached_property
     def mean(self) -> Rate:
@@ -70,7 +69,9 @@ class ForecastRates:
         if not self._drifting:
             return rate
         ratio = self._drifting_total(self.mean) / max(self._drifting_total(rate), _TINY)
-        return _scaled(rate, self._drifting, ratio)
+        for term in self._drifting:
+            rate = rate.with_term(term, scale=rate.factors[term].scale * ratio)
+        return rate
 
     def levels(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Draws of what the slow causes are multiplied by."""
@@ -82,19 +83,14 @@ class ForecastRates:
 
     def at_level(self, rate: Rate, level: float) -> Rate:
         """The rate with its slow causes multiplied by a level."""
-        factors = list(_scaled(rate, self._drifting, level).factors)
-        for term, is_slow in self._slow_cells.items():
-            curve = factors[term].curve * np.where(is_slow, level, 1)
-            factors[term] = factors[term]._replace(curve=curve)
-        return dataclasses.replace(rate, factors=tuple(factors))
+        return rate.reweighted([np.where(is_slow, level, 1) for is_slow in self._slow])
 
     def is_slow(self, events: SimulatedEvents) -> np.ndarray:
         """Which simulated events have a slow cause."""
         is_slow, lag = np.isin(events.term, self._drifting), events.t - events.parent_t
-        for term, cells in self._slow_cells.items():
-            clock = self.mean.specs[term].clock
-            assert clock is not None
-            is_slow |= (events.term == term) & (lag > clock.edges[np.sum(~cells)])
+        for term, (spec, cells) in enumerate(zip(self.mean.specs, self._slow, strict=True)):
+            if self._drifting and spec.relation and spec.clock:
+                is_slow |= (events.term == term) & (lag > spec.clock.edges[np.sum(~cells)])
         return is_slow
 
     @property
@@ -126,12 +122,10 @@ class ForecastRates:
 
     def _flattened(self, rate: Rate) -> Rate:
         """The rate with the drifting curves at their last value throughout."""
-        factors = list(rate.factors)
         for term in self._drifting:
-            curve = factors[term].curve
-            flat = np.broadcast_to(curve[:, -1:], curve.shape)
-            factors[term] = factors[term]._replace(curve=flat)
-        return dataclasses.replace(rate, factors=tuple(factors))
+            curve = rate.factors[term].curve
+            rate = rate.with_term(term, curve=np.broadcast_to(curve[:, -1:], curve.shape))
+        return rate
 
     def _drifting_total(self, rate: Rate) -> float:
         terms = zip(self._exposures, self._drifting, strict=True)
@@ -158,26 +152,10 @@ class ForecastRates:
     @cached_property
     def _level(self) -> Level:
         events, mean, (edges, points) = self.risk.events, self.mean, self._blocks
-        labels, quick = self._prediction.labels, self.at_level(mean, 0.0)
+        labels, slow = self._prediction.labels, mean.reweighted(self._slow)
         past = RiskSet(events.replace(t_start=edges[0], t_end=edges[-1]))
-        slow = dataclasses.replace(mean, factors=tuple(map(_rest, mean.factors, quick.factors)))
         expected = Compensator(mean, past, labels).at(edges[1:], [slow]).steps
         points = points.at(points.t > edges[0])
-        rates = PointRates(mean, self.risk, points, labels).total
+        rates = PointRates(mean, self.risk, points, labels, self._prediction.tables).total
         share = rates(slow.factors) / np.maximum(rates(mean.factors), _TINY)
-        return Level.filtered(Blocks(expected, np.searchsorted(edges[1:-1], points.t), share))
-
-
-def _rest(whole: Factors, part: Factors) -> Factors:
-    """What a term has beyond a part of it, which has zeros in its scale or its curve."""
-    if whole.curve is part.curve:
-        return whole._replace(scale=whole.scale - part.scale)
-    return whole._replace(curve=whole.curve - part.curve)
-
-
-def _scaled(rate: Rate, terms: Iterable[int], by: float) -> Rate:
-    """The rate with some terms multiplied by a number."""
-    factors = list(rate.factors)
-    for term in terms:
-        factors[term] = factors[term]._replace(scale=factors[term].scale * by)
-    return dataclasses.replace(rate, factors=tuple(factors))
+        return Level.filtered(expected, np.searchsorted(edges[1:-1], points.t), share)

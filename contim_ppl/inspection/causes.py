@@ -1,13 +1,12 @@
 """Splits each event's rate among terms, components and single earlier events."""
 
-from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from contim_ppl.building.clocks import Clock
 from contim_ppl.building.rate import side_by_side
-from contim_ppl.building.relations import Edges, Relation, Triggers
+from contim_ppl.building.relations import Edges, Relation
 from contim_ppl.inspection.rows import Scored
 from contim_ppl.likelihood.point_rates import TermAtPoints
 from contim_ppl.likelihood.prediction import Prediction
@@ -74,7 +73,7 @@ class _ParentSearch:
 
     def __init__(self, prediction: Prediction) -> None:
         self._events, self._labels = prediction.events, prediction.labels
-        self._triggers = cache(partial(Triggers.of, prediction.events))
+        self._triggers = prediction.tables.triggers
 
     def best(self, offers: list[_Offer], size: int) -> tuple[np.ndarray, np.ndarray]:
         """Each point's parent, and what that adds."""

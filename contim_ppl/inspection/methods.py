@@ -44,10 +44,9 @@ class Inspection(Posterior):
             horizon: A length of time, such as "2 days" or a number. By default a hundredth of the
                 recorded time, or up to four hundredths if the kernels are dying away there.
         """
-        length = None if horizon is None else self.events.timeline.duration(horizon)
-        if length is not None and not 0 < length < 1e100:
-            raise ValueError(f"horizon={horizon!r} must be a positive length of time.")
-        return split_kernels(self, length)
+        if horizon is not None:
+            horizon = self.events.timeline.positive_duration(horizon, "horizon")
+        return split_kernels(self, horizon)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its training events, as one netCDF file for `cp.load` and ArviZ.

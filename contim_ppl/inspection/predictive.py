@@ -9,18 +9,13 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from contim_ppl.building.rate import Rate
-from contim_ppl.building.relations import Edges, End, Triggers
+from contim_ppl.building.relations import PAIR, Edges, Triggers
 from contim_ppl.building.tick_order import stamped
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.ordering import sort_edges
 from contim_ppl.data.timeline import Timeline
-from contim_ppl.distributions.simulation import (
-    ExplosionError,
-    Simulator,
-    contact_lists,
-    draw_labels,
-    with_window,
-)
+from contim_ppl.distributions import simulation
+from contim_ppl.distributions.simulation import Simulator, draw_labels, with_window
 from contim_ppl.inspection.rows import Scored, own_rng, spaced_draws
 from contim_ppl.likelihood.prediction import with_new_nodes
 from contim_ppl.results.posterior import Posterior
@@ -29,7 +24,6 @@ from contim_ppl.support.arrays import stable_order
 
 _TIME_BINS, _LAG_BINS = 40, 24
 _CAP_FACTOR, _CAP_EXTRA = 5, 10_000
-_PAIR: tuple[End, End] = ("sender", "receiver")
 
 
 class Histogram(NamedTuple):
@@ -110,30 +104,24 @@ def predictive_check(
             check = predictive_check(fit, scored, num_draws, True, seed, progress_bar)
             return dataclasses.replace(check, num_exploded=1)
         edges = edges._replace(t=stamped(edges.t, scored.events, rate.tick))
-        results.append(
-            measure(edges, observed if one_step else _Past(with_window(scored.events, edges)))
-        )
+        past = observed if one_step else _Past(with_window(scored.events, edges))
+        results.append(measure(edges, past))
     statistics, counts = measure(scored.points, observed)
     histograms = {
         name: Histogram(edges, counts[name], np.array([own[name] for _, own in results]))
         for name, edges in measure.bins.items()
     }
-    simulated = pd.DataFrame([own for own, _ in results])
-    return PredictiveCheck(
-        pd.Series(statistics), simulated, histograms, one_step, 0, scored.events.timeline
-    )
+    simulated, timeline = pd.DataFrame([own for own, _ in results]), scored.events.timeline
+    return PredictiveCheck(pd.Series(statistics), simulated, histograms, one_step, 0, timeline)
 
 
 def draw_one_step(scored: Scored, rate: Rate, rng: np.random.Generator) -> Edges:
     """A draw from the rate given the observed past: a Poisson process, which cannot explode."""
     observed, probs = Edges.of(scored.events), scored.prediction.labels
     labels = None if probs is None else draw_labels(probs, rng)
-    contacts = contact_lists(observed, scored.events.num_nodes)
-    return (
-        Simulator(rate, scored.risk, rng)
-        .offspring(observed, labels, contacts, with_background=True)
-        .edges
-    )
+    contacts = simulation.contact_lists(observed, scored.events.num_nodes)
+    simulator = Simulator(rate, scored.risk, rng)
+    return simulator.offspring(observed, labels, contacts, with_background=True).edges
 
 
 def _free_run(scored: Scored, rate: Rate, rng: np.random.Generator) -> Edges | None:
@@ -144,7 +132,7 @@ def _free_run(scored: Scored, rate: Rate, rng: np.random.Generator) -> Edges | N
     try:
         cap = _CAP_FACTOR * len(risk.scored) + _CAP_EXTRA
         return Simulator(rate, risk, rng, cap).run(labels).edges
-    except ExplosionError:
+    except simulation.ExplosionError:
         return None
 
 
@@ -152,11 +140,11 @@ class _Past:
     """The events that some points are judged against."""
 
     def __init__(self, events: EdgeEvents) -> None:
-        self._triggers, self._size = Triggers.of(events, _PAIR), events.num_nodes
+        self._triggers, self._size = Triggers.of(events, PAIR), events.num_nodes
 
     def lags(self, points: Edges) -> np.ndarray:
         """Time since the latest earlier event from the same sender to the same receiver, or inf."""
-        key, lags = points.key(_PAIR, self._size), np.full(len(points.t), np.inf)
+        key, lags = points.key(PAIR, self._size), np.full(len(points.t), np.inf)
         rows = stable_order(key)  # searches in order are several times faster
         first, stop = self._triggers.before(key[rows], points.t[rows])
         rows, latest = rows[stop > first], stop[stop > first] - 1
@@ -202,11 +190,8 @@ class _Measure:
             links = new.at(np.flatnonzero(np.diff(new, prepend=np.nan).any(axis=0)))
             degrees = np.bincount(np.append(links.sender, links.receiver), minlength=self._size)
             values["degrees"] = degrees
-            statistics |= {
-                "new links": len(links.t),
-                "largest degree": degrees.max(),
-                "sd of degrees": degrees.std(),
-            }
+            statistics["new links"] = len(links.t)
+            statistics |= {"largest degree": degrees.max(), "sd of degrees": degrees.std()}
         if self._has_replies:
             statistics["reciprocity"] = len(values["lags"]) / max(len(lags), 1)
         name = f"median {'reply' if self._has_replies else 'repeat'} lag"

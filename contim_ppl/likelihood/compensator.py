@@ -156,10 +156,12 @@ def _add_jumps(
     for row in range(jumps.shape[1]):
         first, stop = starts[row], starts[row + 1]
         for edge in range(len(edges) if first < stop else 0):
+            is_flat = True
             for member in range(size):
                 jump[member] = jumps[member, row, edge]
+                is_flat &= jump[member] == 0
             piece, count, held = 0, 0.0, 0.0
-            for trigger in range(first, stop + 1):
+            for trigger in range(first, first if is_flat else stop + 1):
                 when = np.inf
                 if trigger < stop:
                     when = max(spans[trigger, 0] + edges[edge], spans[trigger, 1])

@@ -28,8 +28,9 @@ class LabelledParents:
         assert spec.clock is not None
         triggers = triggers or Triggers.of(events, spec.relation.trigger)
         key = points.key(spec.relation.target, events.num_nodes)
-        runs, stride = triggers.runs(key, points.t, spec.clock), len(events.t) + 1
-        start, length = runs.cell * stride + runs.first, runs.stop - runs.first
+        point, cell, first, stop = triggers.runs(key, points.t, spec.clock)
+        stride = len(events.t) + 1
+        start, length = cell * stride + first, stop - first
         order = stable_order(start)
         covered = np.maximum.accumulate(np.append(0, (start + length)[order]))[:-1]
         fresh = np.maximum(start[order], covered)
@@ -37,8 +38,8 @@ class LabelledParents:
         self.cell, position = np.divmod(entries, stride)
         self.parent = triggers.order[position]
         self._first = np.searchsorted(entries, start)
-        self._stop, self._point, self._run_cell = self._first + length, runs.point, runs.cell
-        self._points = Grouping(runs.point, len(points.t))
+        self._stop, self._point, self._run_cell = self._first + length, point, cell
+        self._points = Grouping(point, len(points.t))
 
     def run_totals(self, labels: Array, heights: Array, geometric: bool) -> tuple[Array, Array]:
         """Each entry's weight and each run's total rate.

@@ -108,7 +108,8 @@ class TermAtPoints:
         if relation is None:
             self._kernel_row = tables.cells(points, spec.clock)
         elif spec.labelled:
-            self.parents = LabelledParents(spec, tables.events, points, tables.triggers(relation))
+            triggers = tables.triggers(relation.trigger)
+            self.parents = LabelledParents(spec, tables.events, points, triggers)
         else:
             self._counts = tables.lag_counts(self._distinct(tables, relation), spec)
         self._groups = tables.groups(self._excited, spec.groups) if spec.groups else None
@@ -132,9 +133,8 @@ class TermAtPoints:
 
         There is one type, or with `by_type` one for each component.
         """
-        levels, size = self._heights(factors), len(self._excited.t)
-        shares = None if self._shares is None else self._shares[:, None]
-        weights = product(self._weighted(np.ones((size, *levels.shape[:2])), factors), shares)
+        levels = self._heights(factors)
+        weights = self._weights(factors, *levels.shape[:2])
         if self.spec.by_type:
             added = (weights.transpose(2, 0, 1) @ levels.swapaxes(0, 1)).swapaxes(0, 1)
         else:
@@ -146,15 +146,17 @@ class TermAtPoints:
 
         `changes` has shape (directions, K, cells).
         """
-        weights = self._weighted(np.ones((len(self._excited.t), 1, changes.shape[1])), factors)
-        weights = product(weights, None if self._shares is None else self._shares[:, None])
         kernels = self._kernels(self._heights(factors) * changes, label_counts)
-        return self._at_all_points(kernels * weights)
+        return self._at_all_points(kernels * self._weights(factors, 1, changes.shape[1]))
 
     def lag_counts(self) -> np.ndarray:
         """Each point's triggers in each lag cell, for an excitation without labels."""
         rows = self._kernel_row
         return self._at_all_points(self._counts if rows is None else take(self._counts, rows))
+
+    def _weights(self, factors: Factors, members: int, size: int) -> np.ndarray:
+        weights = self._weighted(np.ones((len(self._excited.t), members, size)), factors)
+        return weights if self._shares is None else weights * self._shares[:, None]
 
     def _rates(self, factors: Factors, label_counts: Array) -> Array:
         """Weight × kernel but for the shares, shape (excited points, members, K)."""
@@ -192,7 +194,7 @@ class TermAtPoints:
         points = self.points
         key = points.key(relation.target, tables.events.num_nodes)
         if not relation.free:
-            is_excited = np.less(*tables.triggers(relation).before(key, points.t))
+            is_excited = np.less(*tables.triggers(relation.trigger).before(key, points.t))
             self._excited = points.at(np.flatnonzero(is_excited))
             self._place = np.cumsum(is_excited) * is_excited
             return self._excited
@@ -206,6 +208,5 @@ class TermAtPoints:
         if self._place is None:
             return values
         xp = namespace(values)
-        return take(
-            xp.concatenate([xp.zeros((1, *values.shape[1:]), values.dtype), values]), self._place
-        )
+        zeros = xp.zeros((1, *values.shape[1:]), values.dtype)
+        return take(xp.concatenate([zeros, values]), self._place)

@@ -140,7 +140,7 @@ class Prediction:
 def with_new_nodes(rate: Rate, risk: RiskSet) -> Rate:
     """The rate in float64, with the population's mean weights for nodes it lacks."""
     rate = jax.tree.map(lambda array: np.asarray(array, np.float64), rate)
-    factors, size = list(rate.factors), risk.events.num_nodes
+    size = risk.events.num_nodes
     for term, spec in enumerate(rate.specs):
         if 0 < len(spec.groups) < size:
             raise ValueError(
@@ -148,9 +148,9 @@ def with_new_nodes(rate: Rate, risk: RiskSet) -> Rate:
                 "no group for it. List it in nodes= of the training events, and fit again."
             )
         for end, able in risk.able.items():
-            weights = getattr(factors[term], end)
+            weights = getattr(rate.factors[term], end)
             if weights is not None and len(weights) < size:
                 mean = weights[able[: len(weights)]].mean(axis=0)
                 added = np.broadcast_to(mean, (size - len(weights), len(mean)))
-                factors[term] = factors[term]._replace(**{end: np.vstack([weights, added])})
-    return dataclasses.replace(rate, factors=tuple(factors))
+                rate = rate.with_term(term, **{end: np.vstack([weights, added])})
+    return rate

@@ -1,7 +1,7 @@
 """What the pass needs to know about each event, worked out once."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from contim_ppl.building import partners
 from contim_ppl.building.clocks import Clock
 from contim_ppl.building.rate import Rate
-from contim_ppl.building.relations import Edges, End, Relation, Triggers
+from contim_ppl.building.relations import Edges, End, Triggers
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.building.terms import TermSpec
 from contim_ppl.support.arrays import padded, take
@@ -34,7 +34,7 @@ class Tables:
     def __init__(self, specs: Sequence[TermSpec], risk: RiskSet) -> None:
         self.risk, self.events = risk, risk.events
         self._tick = Rate(tuple(specs), ()).tick
-        self._triggers: dict[tuple[End, ...], Triggers] = {}
+        self.triggers = cache(partial(Triggers.of, risk.events))  # by the ends that are their key
         self._running: dict[TermSpec, np.ndarray] = {}
         self._recipes: dict[Hashable, tuple[Any, ...]] = {}
         self.layout = tuple(self._lay_out(spec) for spec in specs)
@@ -45,17 +45,11 @@ class Tables:
         recipes = self._recipes.values()
         return [[padded(f(self, way, *rest), rows) for f, *rest in recipes] for way in ways]
 
-    def triggers(self, relation: Relation) -> Triggers:
-        """The events, indexed as the triggers of a relation."""
-        if relation.trigger not in self._triggers:
-            self._triggers[relation.trigger] = Triggers.of(self.events, relation.trigger)
-        return self._triggers[relation.trigger]
-
     def lag_counts(self, points: Edges, spec: TermSpec) -> np.ndarray:
         """Possible parents in each lag cell: shape (points, cells), or (points, senders, cells)."""
         assert spec.relation is not None
         assert spec.clock is not None
-        triggers, events = self.triggers(spec.relation), self.events
+        triggers, events = self.triggers(spec.relation.trigger), self.events
         key = points.key(spec.relation.target, events.num_nodes)
         counts = triggers.lag_counts(key, points.t, spec.clock)
         if not spec.relation.by_sender:

@@ -20,17 +20,16 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz"},
     "no_cfunc_wrapper": True,
 }
-_INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 
-def cache_folder() -> Path:
-    """Where compiled code is kept: `NUMBA_CACHE_DIR`, or else the user's own cache."""
-    return Path(_SETTINGS.CACHE_DIR or platformdirs.user_cache_dir()) / "contim_ppl"
-
-
-def inner(function: F) -> F:
+def inner(function: F, **options: Any) -> F:
     """A function that only compiled code calls. Import it by name, so that `compiled` sees it."""
-    return numba.njit(**_INNER_OPTIONS)(function)  # type: ignore[return-value]
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS | options)(function)  # type: ignore[return-value]
+
+
+def inner_in_place(function: F) -> F:
+    """`inner`, for a function that creates no array and so need not count references."""
+    return inner(function, _nrt=False)
 
 
 def compiled(function: F, **options: Any) -> F:
@@ -53,6 +52,7 @@ def compiled_in_place(function: F) -> F:
     """`compiled`, for a function that creates no array and so need not count references.
 
     Counting them costs several nanoseconds for each array that is passed to an `inner` function.
+    It must not be given a random generator, which it would never release.
     """
     return compiled(function, _nrt=False)
 
@@ -64,4 +64,5 @@ def _folder_of(module: str) -> Path:
     called = {own.__module__ for own in names.values() if is_jitted(own)} - {module}
     digest = hashlib.sha256(Path(names["__file__"]).read_bytes() + Path(__file__).read_bytes())
     digest.update(" ".join(sorted(_folder_of(other).name for other in called)).encode())
-    return cache_folder() / digest.hexdigest()[:16]
+    cache_folder = _SETTINGS.CACHE_DIR or platformdirs.user_cache_dir()  # `NUMBA_CACHE_DIR` first
+    return Path(cache_folder, "contim_ppl", digest.hexdigest()[:16])

@@ -44,7 +44,6 @@ def test_datetimes_come_back_exactly_at_any_precision(seconds, zone, precision):
     assert t == pytest.approx((np.array(seconds) - min(seconds)) / 86_400)
     assert list(timeline.decode(t)) == list(times)
     assert timeline.encode(times.as_unit("s")).tolist() == t.tolist()
-    assert Timeline.from_json(timeline.to_json()) == timeline
 
 
 @pytest.mark.parametrize(

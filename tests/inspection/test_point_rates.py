@@ -36,7 +36,7 @@ def test_lag_counts_and_runs_are_those_of_every_pair_of_point_and_trigger(stride
     triggers, counts = Triggers(key, t), (cell[..., None] == np.arange(clock.size)).sum(axis=1)
     np.testing.assert_array_equal(triggers.lag_counts(wanted, when, clock), counts)
     runs = triggers.runs(wanted, when, clock)
-    assert len(runs.point) == np.count_nonzero(counts)
+    assert len(runs[0]) == np.count_nonzero(counts)
     for point, own, first, stop in zip(*runs, strict=True):
         assert list(triggers.order[first:stop]) == list(np.flatnonzero(cell[point] == own))
 

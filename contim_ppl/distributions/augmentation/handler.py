@@ -1,6 +1,5 @@
 """`augment`: any program's likelihood as the paper's augmented joint."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -117,8 +116,9 @@ class _Augmentation:
 
 
 def _with_curves(rate: Rate, curves: dict[int, Array]) -> Rate:
-    factors = (own._replace(curve=curves.get(n, own.curve)) for n, own in enumerate(rate.factors))
-    return dataclasses.replace(rate, factors=tuple(factors))
+    for term, curve in curves.items():
+        rate = rate.with_term(term, curve=curve)
+    return rate
 
 
 def _in_proportion(weights: Array) -> dist.Distribution:
