@@ -45,9 +45,9 @@ from .distributions.stream_process import StreamProcess as StreamProcess
 from .fit import ConvergenceWarning as ConvergenceWarning
 from .fit import Fit as Fit
 from .forecasting.comparison import compare as compare
+from .forecasting.forecast import ExplosionWarning as ExplosionWarning
 from .forecasting.forecast import Forecast as Forecast
 from .forecasting.forecast import StreamForecast as StreamForecast
-from .forecasting.methods import ExplosionWarning as ExplosionWarning
 from .inference.sampling.conversion import to_fit as to_fit
 from .inference.sampling.fitting import gibbs as gibbs
 from .inference.sampling.mcmc import PolyaGammaGibbs as PolyaGammaGibbs

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from contim_ppl.data.edges import EdgeEvents
-from contim_ppl.data.labels import label_index
+from contim_ppl.data.names import name_index
 from contim_ppl.distributions.stream_process import as_edges, offsets
 from contim_ppl.fit import Fit
 from contim_ppl.results.posterior import intensity_at
@@ -46,12 +46,10 @@ class StreamFit(Fit):
         prediction, streams = self._kept_prediction(events), events.aligned_to(self.events)
         if realization is None and streams.num_realizations > 1:
             raise ValueError("These events have several realizations. Say which with realization=.")
-        run = (
-            0
-            if realization is None
-            else label_index(streams.realizations, realization, "realization")
-        )
+        run: Any = 0
+        if realization is not None:
+            run = name_index(streams.realizations, realization, "realization")
         t = events.timeline.convert(events.timeline.encode(time), streams.timeline)
         t = t + offsets(streams, self.rates.reach)[run]
-        sender = label_index(streams.streams, stream, "stream")
+        sender = name_index(streams.streams, stream, "stream")
         return intensity_at(prediction, sender, streams.num_streams, t)

@@ -69,11 +69,8 @@ class SparseGP(dist.Distribution):
     ) -> None:
         if isinstance(mean, jax.core.Tracer):
             raise ValueError("A SparseGP's mean must be constant. The scale sets the level.")
-        self.clock, self.kernel, self.level = (
-            clock,
-            kernel.on(clock),
-            tuple(np.broadcast_to(mean, clock.size).astype(float).tolist()),
-        )
+        self.clock, self.kernel = clock, kernel.on(clock)
+        self.level = tuple(np.broadcast_to(mean, clock.size).astype(float).tolist())
         batch_shape = np.broadcast_shapes(*map(np.shape, jax.tree.leaves(kernel)))
         basis = self.kernel.features(clock).shape[1:]
         super().__init__(batch_shape, basis, validate_args=validate_args)

@@ -149,8 +149,7 @@ class Sum(Kernel):
 @lru_cache(maxsize=32)
 def _fourier(clock: Clock, harmonics: int, period: float, by_order: bool) -> np.ndarray:
     """A constant, cosines and sines: of the cells' order scaled to [0, 1], or of their times."""
-    place = (
-        (np.arange(clock.size) + 0.5) / clock.size if by_order else clock.centres - clock.cuts[0]
-    )
+    order = (np.arange(clock.size) + 0.5) / clock.size
+    place = order if by_order else clock.centres - clock.cuts[0]
     angle = 2 * np.pi * np.outer(place / period, np.arange(1, harmonics + 1))
     return np.hstack([np.ones((clock.size, 1)), np.cos(angle), np.sin(angle)])

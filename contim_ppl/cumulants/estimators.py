@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from contim_ppl.cumulants.bandwidth import bin_for, choose_bandwidth
-from contim_ppl.cumulants.record import Record, check_size, positive_length
+from contim_ppl.cumulants.record import Record, check_size
 from contim_ppl.cumulants.theory import MAX_TENSOR_STREAMS, Cumulants, symmetrized
 from contim_ppl.cumulants.windows import Windows
 from contim_ppl.data.streams import EventStreams
@@ -30,10 +30,8 @@ def estimate_cumulants(
     if method not in ("binned", "exact"):
         raise ValueError(f'method must be "binned" or "exact", not {method!r}.')
     record = Record.of(streams)
-    if bandwidth is None:
-        bandwidth = choose_bandwidth(record).value
-    else:
-        bandwidth = positive_length(streams, bandwidth, "bandwidth")
+    given = bandwidth is not None and streams.timeline.positive_duration(bandwidth, "bandwidth")
+    bandwidth = given or choose_bandwidth(record).value
     return _binned(record, bandwidth) if method == "binned" else _exact(record, bandwidth)
 
 
@@ -62,12 +60,9 @@ def _exact(record: Record, bandwidth: float) -> Cumulants:
         for i, own in enumerate(times):
             for low in range(0, len(own), step):
                 at = own[low : low + step]
-                near = [
-                    np.searchsorted(t, at + bandwidth, "right")
-                    - np.searchsorted(t, at - bandwidth, "right")
-                    for t in times
-                ]
-                surplus = np.array(near) - 2 * bandwidth * rate[:, None]
+                ends = at + np.array([[-bandwidth], [bandwidth]])
+                near = np.vstack([np.diff(t.searchsorted(ends, "right"), axis=0) for t in times])
+                surplus = near - 2 * bandwidth * rate[:, None]
                 second[i] += surplus.sum(axis=1)
                 third[i] += surplus @ surplus.T
                 for j in range(i + 1):

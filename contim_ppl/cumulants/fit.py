@@ -11,7 +11,7 @@ import numpy as np
 from contim_ppl.cumulants.alignment import Aligned, align
 from contim_ppl.cumulants.bandwidth import BINS_PER_BANDWIDTH, Bandwidth, bin_for
 from contim_ppl.cumulants.matching import Match, match
-from contim_ppl.cumulants.record import MAX_STREAMS, Record, check_size, positive_length
+from contim_ppl.cumulants.record import MAX_STREAMS, Record, check_size
 from contim_ppl.data.messages import some, warn
 
 if TYPE_CHECKING:
@@ -150,9 +150,8 @@ def prepare(streams: EventStreams, record: Record, bandwidth: Any) -> Aligned:
     """Bin the record at the user's bandwidth, or else align it and choose one."""
     if bandwidth is None:
         return align(record)
-    value = positive_length(streams, bandwidth, "bandwidth")
+    value, d = streams.timeline.positive_duration(bandwidth, "bandwidth"), record.num_streams
     binned = bin_for(record, value)
-    d = record.num_streams
     return Aligned(binned, Bandwidth(value, stationary=True), np.zeros(d), np.arange(d))
 
 
@@ -170,20 +169,20 @@ def warn_of_doubts(
     streams: EventStreams, counts: np.ndarray, aligned: Aligned, found: Match
 ) -> None:
     """Name what, in these data, keeps the estimate from being trusted."""
-    labels = streams.streams[counts > 0]
+    names = streams.streams[counts > 0]
     window = streams.timeline.describe(float(f"{BINS_PER_BANDWIDTH * aligned.binned.width:.4g}"))
     excitation, sd = stable_estimate(found), found.cavity_sd
     drifting = found.moments.drift > 5
     is_stationary = aligned.bandwidth.stationary and not drifting.any()
     if not is_stationary:
-        whose = f"the rates of {some(labels[drifting])}" if drifting.any() else "the rates"
+        whose = f"the rates of {some(names[drifting])}" if drifting.any() else "the rates"
         warn(
             f"The streams look non-stationary: {whose} vary over times as long as "
             f"the bandwidth of {window}, or longer. A trend, a daily rhythm or a very slow kernel "
             "is then partly read as excitation. Fit stretches with steady rates, as realizations, "
             "and declare any period with no recording in gaps=."
         )
-    elif found.misfit > 3 + 20 / len(labels) ** 2:
+    elif found.misfit > 3 + 20 / len(names) ** 2:
         warn(
             f"No Hawkes process has these cumulants (misfit {found.misfit:.1f}, where 1 is "
             "expected), and the standard errors are widened to match. Look for inhibition, "

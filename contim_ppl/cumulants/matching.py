@@ -49,9 +49,8 @@ def match(binned: Binned) -> Match:
     # The weights ignore correlation between pairs; the spread over time blocks does not.
     ratio = np.maximum(state.solver.noise_ratio(moments.block_errors), 0.8)
     ratio *= max(1.0, misfit / (1 + 2 * np.sqrt(2 / freedom)))
-    return Match(
-        _admit_reversals(state), state.cavity_mean, np.sqrt(ratio / precision), moments, misfit
-    )
+    sd = np.sqrt(ratio / precision)
+    return Match(_admit_reversals(state), state.cavity_mean, sd, moments, misfit)
 
 
 def _admit_reversals(state: Propagation) -> Belief:

@@ -52,9 +52,8 @@ class Linearized:
         self.a = moments.basis @ self.reach
         self.scaled = self.a * moments.rate
         self.cross = self.scaled @ self.reach.T
-        self.residual = moments.standardize(
-            moments.value - implied(excitation, moments.rate, moments.basis)
-        )
+        expected = implied(excitation, moments.rate, moments.basis)
+        self.residual = moments.standardize(moments.value - expected)
 
     def jvp(self, step: np.ndarray) -> np.ndarray:
         """Jacobian times steps in G: [..., d, d] to [..., 3, pairs]."""

@@ -42,10 +42,10 @@ class TimestampCheck:
         if not self.suspect:
             return f"No sign of timestamp noise: {figures}."
         target, source = divmod(int(np.abs(self.z).argmax()), len(self.z))
-        labels = self.cumulant_fit.streams.tolist()
+        names = self.cumulant_fit.streams.tolist()
         return (
             f"The timestamps look noisy: {figures}, most clearly in the effect of "
-            f"{labels[source]!r} on {labels[target]!r}. Prefer nphc, or try clock_offsets. "
+            f"{names[source]!r} on {names[target]!r}. Prefer nphc, or try clock_offsets. "
             "Drifting rates or a badly fitted kernel can also cause this."
         )
 

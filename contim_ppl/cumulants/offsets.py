@@ -38,14 +38,12 @@ class ClockOffsets:
 
     def remove(self, streams: EventStreams) -> EventStreams:
         """The events on one clock, with each window cut to the time that all streams cover."""
-        late = dict(zip(self.streams.tolist(), self.offsets, strict=True))
+        early = dict(zip(self.streams.tolist(), -self.offsets, strict=True))
         t_start, t_end = streams.t_start - self.offsets.min(), streams.t_end - self.offsets.max()
         cut = streams.replace(t_start=t_start, t_end=np.maximum(t_start, t_end))
         run, low, high = streams.gaps
-        cut = cut.with_gaps(
-            Intervals.union(run, low - self.offsets.max(), high - self.offsets.min())
-        )
-        return translate(cut, offset={label: -value for label, value in late.items()})
+        gaps = Intervals.union(run, low - self.offsets.max(), high - self.offsets.min())
+        return translate(cut.with_gaps(gaps), offset=early)
 
 
 def clock_offsets(streams: EventStreams) -> ClockOffsets:

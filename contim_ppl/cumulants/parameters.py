@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from contim_ppl.data.labels import values_by_label
+from contim_ppl.data.names import values_by_name
 
 
 def stable_excitation(excitation: Any) -> np.ndarray:
@@ -25,16 +25,16 @@ def stable_excitation(excitation: Any) -> np.ndarray:
     return matrix
 
 
-def numbers_per_stream(values: Any, labels: np.ndarray, name: str, signed: bool = False) -> Any:
+def numbers_per_stream(values: Any, names: np.ndarray, name: str, signed: bool = False) -> Any:
     """One finite number per stream, from one for all, a list, or a dict or series by label."""
     if isinstance(values, Mapping) or hasattr(values, "reindex"):
-        values = values_by_label(labels, values, "stream")
+        values = values_by_name(names, values, "stream")
     array = np.asarray(values, dtype=float)
-    if array.shape not in ((), (len(labels),)):
-        raise ValueError(f"{name} has shape {array.shape}. Give one number, or {len(labels)}.")
+    if array.shape not in ((), (len(names),)):
+        raise ValueError(f"{name} has shape {array.shape}. Give one number, or {len(names)}.")
     if not np.isfinite(array).all() or not (signed or (array >= 0).all()):
         raise ValueError(f"{name} must be finite{'' if signed else ' and non-negative'}.")
-    return np.broadcast_to(array, len(labels))
+    return np.broadcast_to(array, len(names))
 
 
 def stationary_rate(excitation: np.ndarray, baseline: Any) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from contim_ppl.cumulants.bandwidth import bin_for, choose_bandwidth, search_range
-from contim_ppl.cumulants.record import MAX_CELLS, MAX_STREAMS, Record, check_size, positive_length
+from contim_ppl.cumulants.record import MAX_CELLS, MAX_STREAMS, Record, check_size
 from contim_ppl.cumulants.windows import Windows
 from contim_ppl.data.streams import EventStreams
 
@@ -65,10 +65,8 @@ def plot_cumulants(streams: EventStreams, bandwidth: Any = None, *, ax: Axes | N
     """
     check_size(streams, MAX_STREAMS, "plot_cumulants")
     record = Record.of(streams)
-    if bandwidth is None:
-        bandwidth = choose_bandwidth(record).value
-    else:
-        bandwidth = positive_length(streams, bandwidth, "bandwidth")
+    given = bandwidth is not None and streams.timeline.positive_duration(bandwidth, "bandwidth")
+    bandwidth = given or choose_bandwidth(record).value
     pooled = record._replace(stream=[np.zeros_like(s) for s in record.stream], num_streams=1)
     narrowest, widest = search_range(pooled)
     shortest = max(narrowest / 5, bandwidth / 30, 5 * record.duration.sum() / MAX_CELLS)
@@ -81,12 +79,8 @@ def plot_cumulants(streams: EventStreams, bandwidth: Any = None, *, ax: Axes | N
         factor = np.exp(np.minimum(2 * error[order] / np.maximum(value[order], 1), 5))
         low, high = value[order] / factor, value[order] * factor
         ax.fill_between(lag[order], low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    ax.axvline(
-        bandwidth,
-        color="grey",
-        linestyle="--",
-        label=f"H = {streams.timeline.describe(float(f'{bandwidth:.3g}'))}",
-    )
+    words = streams.timeline.describe(float(f"{bandwidth:.3g}"))
+    ax.axvline(bandwidth, color="grey", linestyle="--", label=f"H = {words}")
     unit = f" ({streams.timeline.unit})" if streams.timeline.unit else ""
     ax.set(xscale="log", yscale="log", xlabel=f"bandwidth H{unit}", ylabel="cumulant / mean rate")
     ax.set_ylim(0.7 * min(1, max(value[0].min(), 0.1)), 2 * max(value.max(), 1) ** 1.3)

@@ -82,9 +82,7 @@ class CumulantLikelihood(dist.Distribution):
         observed: From `observe_cumulants`.
     """
 
-    arg_constraints: ClassVar[dict] = {
-        "excitation": constraints.independent(constraints.nonnegative, 2)
-    }
+    arg_constraints: ClassVar = {"excitation": constraints.independent(constraints.nonnegative, 2)}
     support = constraints.real_vector
     reparametrized_params: ClassVar[list] = ["excitation"]
     pytree_data_fields = ("excitation", "observed")
@@ -96,9 +94,8 @@ class CumulantLikelihood(dist.Distribution):
         if jnp.shape(excitation)[-2:] != (d, d):
             raise ValueError(f"excitation has shape {jnp.shape(excitation)}; it must be {d}×{d}.")
         self.excitation, self.observed = jnp.asarray(excitation), observed
-        super().__init__(
-            jnp.shape(excitation)[:-2], jnp.shape(observed.value), validate_args=validate_args
-        )
+        shapes = jnp.shape(excitation)[:-2], jnp.shape(observed.value)
+        super().__init__(*shapes, validate_args=validate_args)
 
     @property
     def mean(self) -> jax.Array:
@@ -175,23 +172,14 @@ def sample_cumulants(
     needed = _COPIES_OF_A_DRAW * observed.start.nbytes * int(num_chains) * int(num_samples)
     check_memory(needed, f"num_samples={num_samples:,} with num_chains={num_chains}", "Lower them.")
     with jax.enable_x64(True):
-        start = {
-            "excitation": observed.start,
-            _RAW: SoftplusTransform().inv(observed.start / observed.sd),
-        }
+        raw = SoftplusTransform().inv(observed.start / observed.sd)
         kernel = NUTS(
             numpyro.handlers.reparam(model, {"excitation": _Softplus(observed.sd)}),
-            init_strategy=init_to_value(values=start),
+            init_strategy=init_to_value(values={"excitation": observed.start, _RAW: raw}),
             dense_mass=streams.num_streams <= 5,  # more entries need a longer warm-up
         )
-        mcmc = MCMC(
-            kernel,
-            num_warmup=num_warmup,
-            num_samples=num_samples,
-            num_chains=num_chains,
-            chain_method="sequential",
-            progress_bar=progress_bar,
-        )
+        sizes = {"num_warmup": num_warmup, "num_samples": num_samples, "num_chains": num_chains}
+        mcmc = MCMC(kernel, **sizes, chain_method="sequential", progress_bar=progress_bar)
         mcmc.run(jax.random.key(seed), observed, extra_fields=("energy",), **options)
         draws = jax.device_get(mcmc.get_samples(group_by_chain=True))
         draws.pop(_RAW, None)
@@ -212,29 +200,26 @@ class _Softplus(Reparam):
 
     def __call__(self, name: str, fn: dist.Distribution, obs: Any) -> tuple[Any, Any]:
         support = getattr(fn.support, "base_constraint", fn.support)
-        if fn.shape() != self.sd.shape or support not in (
-            constraints.positive,
-            constraints.nonnegative,
-        ):
+        is_positive = support in (constraints.positive, constraints.nonnegative)
+        if fn.shape() != self.sd.shape or not is_positive:
             return fn, obs
-        raw = numpyro.sample(
-            _RAW, dist.ImproperUniform(constraints.real, fn.batch_shape, fn.event_shape)
-        )
+        flat = dist.ImproperUniform(constraints.real, fn.batch_shape, fn.event_shape)
+        raw = numpyro.sample(_RAW, flat)
         value = self.sd * jax.nn.softplus(raw)
         stretch = jax.nn.log_sigmoid(raw).sum(axis=tuple(range(-fn.event_dim, 0)))
         numpyro.factor(f"{name}_prior", fn.log_prob(value) + stretch)
         return None, value
 
 
-def _tree(draws: dict, stats: dict, labels: np.ndarray) -> xr.DataTree:
+def _tree(draws: dict, stats: dict, names: np.ndarray) -> xr.DataTree:
     known = {"excitation": ["target", "source"], "baseline": ["stream"]}
     chains, length = stats["diverging"].shape
     index = {"chain": np.arange(chains), "draw": np.arange(length)}
     posterior = xr.Dataset(coords=index)
     for site, values in draws.items():
         name, dims = site.replace("/", "_"), known.get(site, [])
-        if values.shape[2:] == (len(labels),) * len(dims):
-            posterior = posterior.assign_coords(dict.fromkeys(dims, labels))
+        if values.shape[2:] == (len(names),) * len(dims):
+            posterior = posterior.assign_coords(dict.fromkeys(dims, names))
         else:
             dims = [f"{name}_dim_{axis}" for axis in range(values.ndim - 2)]
         posterior[name] = [*index, *dims], values

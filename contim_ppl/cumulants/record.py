@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -115,14 +115,6 @@ def many_streams_advice(size: int) -> str:
     )
 
 
-def positive_length(streams: EventStreams, length: Any, name: str) -> float:
-    """A length of time given as a number, a timedelta or text, in model units."""
-    value = streams.timeline.duration(length)
-    if not 0 < value < np.inf:
-        raise ValueError(f"{name} must be a positive length of time, not {length!r}.")
-    return value
-
-
 class Binned(NamedTuple):
     """Counts in bins, with the realizations laid end to end."""
 
@@ -147,14 +139,12 @@ class Binned(NamedTuple):
     def lagged_covariances(self, max_lag: int) -> np.ndarray:
         """[lag, i, j]: covariance of column i with column j `lag` bins earlier, per unit time."""
         columns = self.counts.shape[1]
-        mean = column_sums(self.counts) / len(self.counts)
+        mean = (column_sums(self.counts) / len(self.counts)).astype(np.float32)
         # Zeros between realizations keep every product within one of them.
         padded = np.zeros((len(self.counts) + max_lag * len(self.sizes), columns), np.float32)
         for index, (low, size) in enumerate(zip(_starts(self.sizes), self.sizes, strict=True)):
             at = low + index * max_lag
-            np.subtract(
-                self.counts[low : low + size], mean.astype("f4"), out=padded[at : at + size]
-            )
+            np.subtract(self.counts[low : low + size], mean, out=padded[at : at + size])
         lags = np.arange(max_lag + 1)
         products = np.array([padded[k:].T @ padded[: len(padded) - k] for k in lags], dtype=float)
         pairs = np.maximum(self.sizes - lags[:, None], 0).sum(axis=1)
@@ -181,9 +171,8 @@ def bin_events(record: Record, width: float, pool: np.ndarray | None = None) -> 
     half_tick = record.resolution / 2  # edges fall between the times a clock can show
     sizes = ((record.duration + half_tick) / width + 1e-9).astype(np.intp)
     counts = np.empty((sizes.sum(), columns), np.float32)
-    for stream, time, low, size in zip(
-        record.stream, record.time, _starts(sizes), sizes, strict=True
-    ):
+    starts = _starts(sizes)
+    for stream, time, low, size in zip(record.stream, record.time, starts, sizes, strict=True):
         cell = ((time + half_tick) / width).astype(np.intp)
         if pool is None:
             total = np.bincount(cell * columns + stream, minlength=size * columns)

@@ -64,9 +64,8 @@ class LadderPrior:
         extra = max(0.5, _IMAGINARY - share.sum())
         count = share.sum() + extra
         typical = max((share @ location + extra * self.location[-1]) / count, self.location[1])
-        scatter = (
-            share @ ((location - typical) ** 2 + variance) + extra * (_RUNG_WIDTH * typical) ** 2
-        )
+        scatter = share @ ((location - typical) ** 2 + variance)
+        scatter += extra * (_RUNG_WIDTH * typical) ** 2
         self.location[-1], self.variance[-1] = typical, min(scatter / count, (0.5 * typical) ** 2)
         return belief
 

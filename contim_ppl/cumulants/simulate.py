@@ -5,13 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from contim_ppl.cumulants.parameters import (
-    decay_rates,
-    laws,
-    numbers_per_stream,
-    stable_excitation,
-    stationary_rate,
-)
+from contim_ppl.cumulants import parameters
 from contim_ppl.data.ordering import sort_streams
 from contim_ppl.data.streams import EventStreams
 
@@ -43,18 +37,18 @@ def simulate_hawkes(
         seed: A seed or a NumPy generator.
         max_events: Refuse to make more events than this; each takes about 60 bytes at the peak.
     """
-    excitation = stable_excitation(excitation)
+    excitation = parameters.stable_excitation(excitation)
     d, rng = len(excitation), np.random.default_rng(seed)
-    baseline = numbers_per_stream(baseline, np.arange(d), "baseline")
-    decay = decay_rates(decay, kernel, d)
+    baseline = parameters.numbers_per_stream(baseline, np.arange(d), "baseline")
+    decay = parameters.decay_rates(decay, kernel, d)
     if not 0 < end < np.inf:
         raise ValueError(f"end must be a positive length of time, not {end!r}.")
     if not isinstance(num_realizations, int | np.integer) or num_realizations < 1:
         raise ValueError(f"num_realizations must be a positive integer, not {num_realizations!r}.")
     total_time = end * num_realizations
-    _check_count(stationary_rate(excitation, baseline).sum() * total_time, max_events)
+    _check_count(parameters.stationary_rate(excitation, baseline).sum() * total_time, max_events)
     child, parent = np.nonzero(excitation)  # sorted by child, so each generation is too
-    kernels = None if kernel is None else laws(kernel, (d, d), "kernel")[child, parent]
+    kernels = None if kernel is None else parameters.laws(kernel, (d, d), "kernel")[child, parent]
 
     stream = np.repeat(np.arange(d, dtype=np.int32), rng.poisson(baseline * total_time))
     run = rng.integers(num_realizations, size=len(stream), dtype=np.int32)
@@ -102,17 +96,17 @@ def translate(
             function `(rng, size) -> shifts`, or None.
         seed: A seed or a NumPy generator.
     """
-    labels, stream, rng = streams.streams, streams.stream_index, np.random.default_rng(seed)
-    shift = numbers_per_stream(offset, labels, "offset", signed=True)[stream]
-    shift += numbers_per_stream(sd, labels, "sd")[stream] * rng.standard_normal(len(stream))
+    names, stream, rng = streams.streams, streams.stream_index, np.random.default_rng(seed)
+    offset = parameters.numbers_per_stream(offset, names, "offset", signed=True)
+    sd = parameters.numbers_per_stream(sd, names, "sd")
+    shift = offset[stream] + sd[stream] * rng.standard_normal(len(stream))
     if isinstance(noise, Mapping):
-        if unknown := set(noise) - set(labels.tolist()):
+        if unknown := set(noise) - set(names.tolist()):
             raise ValueError(f"noise names streams that do not exist: {sorted(unknown, key=str)}.")
-        noise = [noise.get(label) for label in labels.tolist()]
+        noise = [noise.get(label) for label in names.tolist()]
     if noise is not None:
-        per_stream = [
-            _no_shift if law is None else law for law in laws(noise, labels.shape, "noise")
-        ]
+        laws = parameters.laws(noise, names.shape, "noise")
+        per_stream = [_no_shift if law is None else law for law in laws]
         shift += _draw(per_stream, stream, rng, "noise")
     return _filled(streams, stream, streams.realization_index, streams.t + shift)
 
@@ -134,12 +128,8 @@ def _draw(choices: Any, which: np.ndarray, rng: np.random.Generator, name: str) 
             raise TypeError(
                 f"{name} must be a scipy.stats distribution or a function (rng, size), not {law!r}."
             )
-        if len(at):
-            drawn = (
-                law.rvs(size=len(at), random_state=rng)
-                if hasattr(law, "rvs")
-                else law(rng, len(at))
-            )
+        if size := len(at):
+            drawn = law.rvs(size=size, random_state=rng) if hasattr(law, "rvs") else law(rng, size)
             if np.shape(drawn) != at.shape or not np.isfinite(drawn).all():
                 raise ValueError(f"{name} must return `size` finite numbers.")
             values[at] = drawn

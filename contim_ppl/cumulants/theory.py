@@ -10,13 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl.cumulants.parameters import (
-    decay_rates,
-    laws,
-    numbers_per_stream,
-    stable_excitation,
-    stationary_rate,
-)
+from contim_ppl.cumulants import parameters
 
 MAX_TENSOR_STREAMS = 100
 _MAX_GRID_CELLS = 20_000_000
@@ -32,10 +26,10 @@ class Cumulants(NamedTuple):
 
 def hawkes_cumulants(excitation: Any, baseline: Any) -> Cumulants:
     """Integrated cumulants of orders 1 to 3, for any kernels and any noise; up to 100 streams."""
-    excitation = stable_excitation(excitation)
+    excitation = parameters.stable_excitation(excitation)
     if len(excitation) > MAX_TENSOR_STREAMS:
         raise ValueError(f"The d³ third cumulants are limited to {MAX_TENSOR_STREAMS} streams.")
-    rate = stationary_rate(excitation, baseline)
+    rate = parameters.stationary_rate(excitation, baseline)
     reach = np.linalg.inv(np.eye(len(rate)) - excitation)
     covariance = reach * rate @ reach.T
     third = (reach[:, None] * reach) @ (3 * covariance - 2 * reach * rate).T
@@ -69,18 +63,17 @@ class TranslatedHawkes:
         offset: Any = 0.0,
         noise: Any = None,
     ) -> None:
-        self.excitation = stable_excitation(excitation)
-        self.mean = stationary_rate(self.excitation, baseline)
+        self.excitation = parameters.stable_excitation(excitation)
+        self.mean = parameters.stationary_rate(self.excitation, baseline)
         d = len(self.mean)
-        self._decay, self._kernel = decay_rates(decay, kernel, d), laws(kernel, (d, d), "kernel")
-        self._sd = numbers_per_stream(sd, np.arange(d), "sd")
-        self._offset = numbers_per_stream(offset, np.arange(d), "offset", signed=True)
-        self._noise = laws(noise, (d,), "noise")
-        for law in (*self._kernel.flat, *self._noise):
-            if law is not None and not hasattr(law, "cdf"):
-                raise TypeError(
-                    f"kernel and noise need a cdf, as in scipy.stats; {law!r} has none."
-                )
+        self._decay = parameters.decay_rates(decay, kernel, d)
+        self._kernel = parameters.laws(kernel, (d, d), "kernel")
+        self._sd = parameters.numbers_per_stream(sd, np.arange(d), "sd")
+        self._offset = parameters.numbers_per_stream(offset, np.arange(d), "offset", signed=True)
+        self._noise = parameters.laws(noise, (d,), "noise")
+        given = (law for law in (*self._kernel.flat, *self._noise) if law is not None)
+        if bad := [law for law in given if not hasattr(law, "cdf")]:
+            raise TypeError(f"kernel and noise need a cdf, as in scipy.stats; {bad[0]!r} has none.")
 
     def kernel(self, lag: Any) -> np.ndarray:
         """[lags, d, d]: the rate of direct children in i, at each observed lag after a j.

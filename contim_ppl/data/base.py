@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from contim_ppl.data.columns import null_rows
-from contim_ppl.data.labels import as_labels
 from contim_ppl.data.messages import RowError, counted, warn
+from contim_ppl.data.names import as_names
 from contim_ppl.data.timeline import Timeline
 from contim_ppl.data.times import as_times
 
@@ -61,9 +61,8 @@ class Events:
 
     def _store(self, **fields: Any) -> None:
         declared = dataclasses.fields(self)
-        fields = {
-            f.name: f.default for f in declared if f.default is not dataclasses.MISSING
-        } | fields
+        defaults = {f.name: f.default for f in declared if f.default is not dataclasses.MISSING}
+        fields = defaults | fields
         if wrong := fields.keys() ^ {field.name for field in declared}:
             raise TypeError(f"Unknown or missing fields of {type(self).__name__}: {sorted(wrong)}")
         for name, value in fields.items():
@@ -77,20 +76,20 @@ class Events:
 
 
 def timed_rows(
-    labels: dict[str, Any],
+    names: dict[str, Any],
     time: Any,
     unit: str | None,
     timezone: Any,
     drop_missing: bool,
     **date_options: Any,
 ) -> tuple[list[pa.ChunkedArray], np.ndarray, Timeline, int]:
-    """Check a user's columns of labels and times.
+    """Check a user's columns of names and times.
 
     Returns:
-        The complete rows' label columns and model times, their timeline, and the number of
+        The complete rows' columns of names and model times, their timeline, and the number of
         incomplete rows.
     """
-    columns = {name: as_labels(values, name) for name, values in labels.items()}
+    columns = {role: as_names(own, role) for role, own in names.items()}
     columns["time"] = as_times(time, keep_local_time=timezone is None, **date_options)
     (*kept, time), dropped = _complete_rows(columns, drop_missing)
     timeline = Timeline.for_times(time, unit, timezone)
@@ -161,9 +160,8 @@ def check_window(t: np.ndarray, t_start: Any, t_end: Any, timeline: Timeline) ->
     """
     is_kept = t <= t_end
     if not (is_kept & (t >= t_start)).any():
-        start, end, first, last = (
-            timeline.decode(x) for x in (np.min(t_start), np.max(t_end), t.min(), t.max())
-        )
+        bounds = np.min(t_start), np.max(t_end), t.min(), t.max()
+        start, end, first, last = map(timeline.decode, bounds)
         raise ValueError(
             f"The window from start={start} to end={end} excludes every event: they run from "
             f"{first} to {last}. Put start before end and around the events, or leave them out."

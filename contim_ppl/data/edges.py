@@ -8,27 +8,20 @@ import jax
 import numpy as np
 import pandas as pd
 
-from contim_ppl.data import base, risk
-from contim_ppl.data.frames import from_frame, from_graph
+from contim_ppl.data import base, names, risk
+from contim_ppl.data.frames import from_graph, from_table
 from contim_ppl.data.intervals import Intervals
-from contim_ppl.data.labels import (
-    extend_labels,
-    index_labels,
-    label_index,
-    listed_labels,
-    values_by_label,
-)
 from contim_ppl.data.lattice import resolution_of
 from contim_ppl.data.messages import counted, some, warn
 from contim_ppl.data.ordering import group_numbers, sort_edge_rows, take_rows
 from contim_ppl.data.receivers import receiver_cells, split_receivers
 from contim_ppl.data.silence import silences, warn_of_silence
 from contim_ppl.data.summary import Summary, count_row, length_row, resolution_notes, tie_rows
+from contim_ppl.data.table import table_of_frame
 from contim_ppl.data.timeline import Timeline
 
 _EDGE_FIELDS = ("source", "target", "t")
 _TIME_FIELDS = ("t", "t_start", "t_end", "t_join", "t_leave", "t_away", "t_back", "t_gaps")
-_OPTIONAL_ROW_FIELDS = ("message",)  # one value for each row, or None
 
 
 @jax.tree_util.register_static
@@ -132,23 +125,18 @@ class EdgeEvents(base.Events):
         receiver_separator: str | bool | None = None,
         message: Any = None,
     ) -> None:
-        messages = {} if message is None else {"message": message}
+        cells = {"sender": sender, "receiver": receiver_cells(receiver)}
+        cells |= {} if message is None else {"message": message}
         (sender, receiver, *named), t, timeline, num_incomplete = base.timed_rows(
-            {"sender": sender, "receiver": receiver_cells(receiver), **messages},
-            time,
-            unit,
-            timezone,
-            drop_missing,
-            dayfirst=dayfirst,
-            time_format=time_format,
+            cells, time, unit, timezone, drop_missing, dayfirst=dayfirst, time_format=time_format
         )
-        message = index_labels(*named)[1][0] if named else None
+        del cells
+        message = names.index_names(*named)[1][0] if named else None
         receiver, cell = split_receivers(sender, receiver, receiver_separator)
         if cell is not None:
             sender, t, message = sender.take(cell), t[cell], message[cell] if named else cell
-        network, source, target = _network(
-            sender, receiver, timeline, nodes, directed, bipartite, presence, gaps
-        )
+        at_risk = nodes, directed, bipartite, presence, gaps
+        network, source, target = _network(sender, receiver, timeline, *at_risk)
         message = None if message is None else group_numbers(t, source, message)
         rows = {"source": source, "target": target, "t": t, "message": message}
 
@@ -200,10 +188,9 @@ class EdgeEvents(base.Events):
         t_end = base.encode_bound(timeline, end, "end")
         if t_end <= t_start:
             raise ValueError(f"end={end} must be after start={start}.")
-        nobody = listed_labels(None, "nodes")
-        network, source, target = _network(
-            nobody, nobody, timeline, nodes, directed, bipartite, presence, gaps
-        )
+        nobody = names.listed_names(None, "nodes")
+        at_risk = nodes, directed, bipartite, presence, gaps
+        network, source, target = _network(nobody, nobody, timeline, *at_risk)
         if len(network["nodes"]) < 2:
             raise ValueError("A network needs at least two nodes. Give their labels or a count.")
         counts = dict.fromkeys(["num_history", "num_self_loops", "num_dropped"], 0)
@@ -217,7 +204,7 @@ class EdgeEvents(base.Events):
     ) -> Self:
         """From a pandas, Polars or Arrow table. Columns are picked as in `read_edges`."""
         choices = {"sender": sender, "receiver": receiver, "time": time}
-        return from_frame(cls, frame, choices, options)
+        return from_table(cls, table_of_frame(frame), choices, None, options)
 
     @classmethod
     def from_networkx(cls, graph: Any, time: str | None = None, **options: Any) -> Self:
@@ -286,11 +273,11 @@ class EdgeEvents(base.Events):
 
     def node_index(self, labels: Any) -> np.ndarray:
         """Positions in `nodes` of a label or an array of labels, in the same shape."""
-        return label_index(self.nodes, labels, "node")
+        return names.name_index(self.nodes, labels, "node")
 
     def node_values(self, values: Any) -> np.ndarray:
         """A covariate in node order, from a dict, or a series or frame indexed by label."""
-        return values_by_label(self.nodes, values, "node")
+        return names.values_by_name(self.nodes, values, "node")
 
     def split(self, share: float | None = None, *, at: Any = None) -> tuple[Self, Self]:
         """Cut the window in time: train is [start, t] and test is (t, end].
@@ -338,7 +325,7 @@ class EdgeEvents(base.Events):
             )
         if self.timeline == other.timeline and np.array_equal(self.nodes, other.nodes):
             return self
-        nodes, place = extend_labels(other.nodes, self.nodes)
+        nodes, place = names.extend_names(other.nodes, self.nodes)
         fields = self.fields()
         for name in _TIME_FIELDS:
             fields[name] = self.timeline.convert(fields[name], other.timeline)
@@ -359,16 +346,15 @@ class EdgeEvents(base.Events):
 
     def row_fields(self) -> dict[str, Any]:
         """The stored fields that have a value for each row, history included, or are None."""
-        return {name: getattr(self, name) for name in (*_EDGE_FIELDS, *_OPTIONAL_ROW_FIELDS)}
+        return {name: getattr(self, name) for name in (*_EDGE_FIELDS, "message")}
 
     def replace(self, **fields: Any) -> Self:
         """A copy with some stored fields changed. They are neither checked nor sorted.
 
         A new `source`, `target` or `t` means other rows, so `message` is dropped unless given too.
         """
-        if fields.keys() & _EDGE_FIELDS:
-            fields = dict.fromkeys(_OPTIONAL_ROW_FIELDS) | fields
-        return super().replace(**fields)
+        dropped = {"message": None} if fields.keys() & _EDGE_FIELDS else {}
+        return super().replace(**dropped | fields)
 
     def summary(self) -> Summary:
         """What was read: events, nodes, span, resolution, ties, silences and more, as a dict."""
@@ -444,15 +430,8 @@ def _network(
             "In a bipartite network every event goes from one side to the other. "
             "Leave directed out, and give one side as sender and the other as receiver."
         )
-    labels, indices = index_labels(*risk.node_columns(sender, receiver, nodes, bipartite))
-    can_send, can_receive = risk.sides_of(labels, indices, bool(bipartite))
-    fields = {
-        "timeline": timeline,
-        "nodes": labels,
-        "directed": directed,
-        "can_send": can_send,
-        "can_receive": can_receive,
-        **risk.encode_presence(presence, labels, timeline),
-        "t_gaps": risk.encode_gaps(gaps, timeline),
-    }
-    return fields, indices[0], indices[1]
+    nodes, indices = names.index_names(*risk.node_columns(sender, receiver, nodes, bipartite))
+    fields = {"timeline": timeline, "nodes": nodes, "directed": directed}
+    fields["can_send"], fields["can_receive"] = risk.sides_of(nodes, indices, bool(bipartite))
+    fields |= risk.encode_presence(presence, nodes, timeline)
+    return fields | {"t_gaps": risk.encode_gaps(gaps, timeline)}, indices[0], indices[1]

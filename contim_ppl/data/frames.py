@@ -11,20 +11,13 @@ import pyarrow.compute as pc
 from contim_ppl.data.columns import as_column, is_text
 from contim_ppl.data.messages import RowError, warn
 from contim_ppl.data.roles import pick_columns
-from contim_ppl.data.table import Table, table_of_frame
+from contim_ppl.data.table import Table
 from contim_ppl.data.times import as_times, check_decimal_mark
 
 AnyEvents = TypeVar("AnyEvents")
 
 _SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
 _COMPACT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-
-
-def from_frame(
-    build: Callable[..., AnyEvents], frame: Any, choices: dict[str, Any], options: dict[str, Any]
-) -> AnyEvents:
-    """Build events from the chosen columns of a data frame."""
-    return from_table(build, table_of_frame(frame), choices, None, options)
 
 
 def from_graph(

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 from contim_ppl.data.intervals import Intervals
-from contim_ppl.data.labels import label_index, listed_labels, values_by_label
 from contim_ppl.data.messages import counted, some
+from contim_ppl.data.names import listed_names, name_index, values_by_name
 from contim_ppl.data.risk import encode_gaps
 from contim_ppl.data.timeline import Timeline
 
@@ -25,13 +25,13 @@ def named_realizations(realizations: Any, start: Any, end: Any) -> list[pa.Chunk
     """The columns of labels that these arguments name, whether or not they have events."""
     keyed = [bound for bound in (start, end) if isinstance(bound, Mapping | pd.Series)]
     named = [realizations, *(list(bound.keys()) for bound in keyed)]
-    return [listed_labels(labels, "realizations") for labels in named]
+    return [listed_names(names, "realizations") for names in named]
 
 
 def per_realization(value: Any, name: str, realizations: np.ndarray) -> Any:
     """One time for each realization, from one for all, a list, or a dict by label."""
     if isinstance(value, Mapping | pd.Series):
-        return values_by_label(realizations, value, "realization")
+        return values_by_name(realizations, value, "realization")
     if np.ndim(value) == 0:
         return [value] * len(realizations)
     if len(value) != len(realizations):
@@ -58,11 +58,8 @@ def windows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each realization's `start` and `end` in model time, given its sorted events."""
     rows = np.searchsorted(run, np.arange(len(realizations) + 1))
-    own = [
-        name
-        for name, value in bounds.items()
-        if value is None or (isinstance(value, str) and value == _OWN_BOUND[name])
-    ]
+    words = {name: value for name, value in bounds.items() if isinstance(value, str | None)}
+    own = [name for name, word in words.items() if word in (None, _OWN_BOUND[name])]
     if own and (is_empty := np.diff(rows) == 0).any():
         raise ValueError(
             f"Realization {some(realizations[is_empty])} has no events, so its window is unknown. "
@@ -100,7 +97,7 @@ def counts_from_zero(runs: list[np.ndarray]) -> bool:
 def encode_stream_gaps(gaps: Any, realizations: np.ndarray, timeline: Timeline) -> Intervals:
     """Periods with no recording, from one list for all realizations or a dict of lists by label."""
     if isinstance(gaps, Mapping):
-        owners = label_index(realizations, list(gaps), "realization")
+        owners = name_index(realizations, list(gaps), "realization")
         lists = [encode_gaps(own, timeline) for own in gaps.values()]
         owner = np.repeat(owners, [len(own) for own in lists] or 0)
         return Intervals.union(owner, *np.concatenate([np.empty((0, 2)), *lists]).T)

@@ -9,24 +9,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from contim_ppl.data.columns import ListsError, all_match, distinct, is_text, matches, text_bytes
-from contim_ppl.data.labels import as_labels
+from contim_ppl.data.names import as_names
 
 _LIST_JOINT = "\x01"  # stands between the items of a real list
 _ADDRESS = r"[^\s;,|@]+@[^\s;,|@]+"
 _ADDRESSES = rf"^{_ADDRESS}([\s;,|]+{_ADDRESS})*[\s;,|]*$"
 # Splitting a list finds the same people again, and splitting a name makes new ones. Cells may be
 # lists if each brings at most this many new labels; names seldom hold the first two marks at all.
-_NEW_LABELS_PER_CELL = {";": math.inf, "\n": math.inf, ",": 1, "|": 1, " ": 0}
+_NEW_NAMES_PER_CELL = {";": math.inf, "\n": math.inf, ",": 1, "|": 1, " ": 0}
 _PROBE = 1_000
 
 
 def receiver_cells(values: Any) -> pa.ChunkedArray:
     """A column of labels, in which a list of receivers is one text."""
     try:
-        return as_labels(values, "receiver")
+        return as_names(values, "receiver")
     except ListsError:
         cells = values.to_pylist() if hasattr(values, "to_pylist") else values
-        return as_labels([_as_one_text(cell) for cell in cells], "receiver")
+        return as_names([_as_one_text(cell) for cell in cells], "receiver")
 
 
 def split_receivers(
@@ -54,7 +54,7 @@ def split_receivers(
         return receiver, None
     cells, rows = distinct(receiver)
     lists = pa.array([_items(cell, pattern) for cell in cells.to_pylist()]).take(rows)
-    return as_labels(lists.flatten(), "receiver"), pc.list_parent_indices(lists).to_numpy()
+    return as_names(lists.flatten(), "receiver"), pc.list_parent_indices(lists).to_numpy()
 
 
 def _as_one_text(cell: Any) -> Any:
@@ -78,7 +78,7 @@ def _items(cell: str, pattern: str) -> list[str]:
 
 def _marks_in(text: pa.ChunkedArray) -> list[str]:
     """The possible separators that occur at all."""
-    marks = [_LIST_JOINT, *_NEW_LABELS_PER_CELL]
+    marks = [_LIST_JOINT, *_NEW_NAMES_PER_CELL]
     parts = (data[offsets[0] : offsets[-1]].tobytes() for data, offsets in text_bytes(text))
     found = {mark for part in parts for mark in marks if ord(mark) in part}
     return [mark for mark in marks if mark in found]
@@ -96,15 +96,15 @@ def _evident_separator(
         return None
     senders, cells = (pc.unique(column).cast(pa.large_string()) for column in (sender, receiver))
     cells = cells.filter(pc.invert(pc.is_in(cells, senders)))  # whoever sends is one node
-    labels = pa.concat_arrays([senders, cells])
+    known = pa.concat_arrays([senders, cells])
     for mark in marks:
         lists = cells.filter(pc.match_substring(cells, mark))
         names = pc.split_pattern(lists, mark).flatten()
         names = pc.unique(pc.utf8_trim(names, " \r\t[]'\""))
         names = names.filter(pc.not_equal(names, ""))
-        num_new = len(names) - pc.sum(pc.is_in(names, labels), min_count=0).as_py()
+        num_new = len(names) - pc.sum(pc.is_in(names, known), min_count=0).as_py()
         has_several = matches(lists, rf"[^{mark}\s]\s*[{mark}]+\s*[^{mark}\s]").any()
-        most_new = _NEW_LABELS_PER_CELL[mark] * len(lists) if has_several else 0
+        most_new = _NEW_NAMES_PER_CELL[mark] * len(lists) if has_several else 0
         if len(names) and num_new <= most_new:
             raise ValueError(
                 f"The receiver {lists[0].as_py()[:80]!r} may be one name or several. Pass "

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from pandas.api.types import is_list_like
 
 from contim_ppl.data.intervals import Intervals, merged
-from contim_ppl.data.labels import label_index, listed_labels
 from contim_ppl.data.messages import counted, some
+from contim_ppl.data.names import listed_names, name_index
 from contim_ppl.data.timeline import Timeline
 
 
@@ -22,7 +22,7 @@ def node_columns(
     sides = nodes if bipartite and isinstance(nodes, Mapping) else {}
     if sides.keys() - {"senders", "receivers"}:
         raise ValueError('With bipartite, give nodes={"senders": [...], "receivers": [...]}.')
-    extras = [listed_labels(sides.get(side), "nodes") for side in ("senders", "receivers")]
+    extras = [listed_names(sides.get(side), "nodes") for side in ("senders", "receivers")]
     columns = [sender, receiver, *extras]
     if isinstance(bipartite, tuple | list):
         if len(set(bipartite)) != 2:
@@ -31,7 +31,7 @@ def node_columns(
             pc.binary_join_element_wise(str(side), column.cast(pa.string()), ":")
             for side, column in zip([*bipartite, *bipartite], columns, strict=True)
         ]
-    return [*columns, listed_labels(None if sides else nodes, "nodes")]
+    return [*columns, listed_names(None if sides else nodes, "nodes")]
 
 
 def sides_of(
@@ -59,8 +59,8 @@ def sides_of(
 
 def encode_presence(presence: Any, nodes: np.ndarray, timeline: Timeline) -> dict[str, np.ndarray]:
     """The fields of each node's first arrival and last departure, and of its absences between."""
-    labels, periods = _listed_stays({} if presence is None else presence)
-    node = label_index(nodes, labels, "node") if len(labels) else np.empty(0, int)
+    names, periods = _listed_stays({} if presence is None else presence)
+    node = name_index(nodes, names, "node") if len(names) else np.empty(0, int)
     node, low, high = Intervals.union(node, *_encode_periods(periods, timeline, "presence").T)
     t_join, t_leave = np.full(len(nodes), -np.inf), np.full(len(nodes), np.inf)
     is_first, is_last = np.diff(node, prepend=-1) != 0, np.diff(node, append=-1) != 0
@@ -110,11 +110,11 @@ def _listed_stays(presence: Any) -> tuple[Any, Any]:
             "or a pandas DataFrame."
         )
     stays = [
-        (label, stay)
-        for label, own in presence.items()
+        (name, stay)
+        for name, own in presence.items()
         for stay in (own if is_list_like(own) and any(map(is_list_like, own)) else [own])
     ]
-    return [label for label, _ in stays], [stay for _, stay in stays]
+    return [name for name, _ in stays], [stay for _, stay in stays]
 
 
 def _encode_periods(periods: Any, timeline: Timeline, name: str) -> np.ndarray:
@@ -122,9 +122,7 @@ def _encode_periods(periods: Any, timeline: Timeline, name: str) -> np.ndarray:
     if isinstance(periods, pd.DataFrame):
         periods = periods.itertuples(index=False)
     pairs = list(periods)
-    if any(
-        isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2 for pair in pairs
-    ):
+    if any(isinstance(p, str) or not hasattr(p, "__len__") or len(p) != 2 for p in pairs):
         raise ValueError(f"Each entry of {name} must be a pair of times (from, to).")
     t = np.tile([-np.inf, np.inf], (len(pairs), 1))
     for side in (0, 1):

@@ -47,26 +47,26 @@ def warn_of_silence(
 
 
 def warn_of_silent_realizations(
-    events: Events, run: np.ndarray, is_history: np.ndarray, gaps: Intervals, labels: np.ndarray
+    events: Events, run: np.ndarray, is_history: np.ndarray, gaps: Intervals, names: np.ndarray
 ) -> None:
-    """The same for each realization of some streams. `run` is each event's place in `labels`."""
-    runs, timeline = np.arange(len(labels) + 1), events.timeline
+    """The same for each realization of some streams. `run` is each event's place in `names`."""
+    runs, timeline = np.arange(len(names) + 1), events.timeline
     rows, gap_rows = np.searchsorted(run, runs), np.searchsorted(gaps.owner, runs)
     periods, found = np.column_stack(gaps[1:]), {}
     for one in np.flatnonzero(np.diff(rows) + 1 >= _FEWEST_TIMES):
         own = slice(*rows[one : one + 2])
         window = events.t[own][~is_history[own]], events.t_start[one], events.t_end[one]
         if suspects := _suspects(*window, periods[slice(*gap_rows[one : one + 2])], timeline):
-            found[labels.item(one)] = suspects
+            found[names.item(one)] = suspects
     if not found:
         return
-    label = max(found, key=found.__getitem__)
-    if len(labels) == 1:
-        return _warn(found[label], timeline, "the window", str(found[label].periods))
+    name = max(found, key=found.__getitem__)
+    if len(names) == 1:
+        return _warn(found[name], timeline, "the window", str(found[name].periods))
     shown = str({run: found[run].periods for run in list(found)[:_MOST_REALIZATIONS_SHOWN]})
     if (more := len(found) - _MOST_REALIZATIONS_SHOWN) > 0:
         shown += f" and those of {more:,} more realizations"
-    _warn(found[label], timeline, f"realization {label!r}", shown)
+    _warn(found[name], timeline, f"realization {name!r}", shown)
 
 
 def _suspects(

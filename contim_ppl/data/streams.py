@@ -9,25 +9,18 @@ import numpy as np
 import pandas as pd
 
 from contim_ppl.data import base
+from contim_ppl.data import realizations as bounds
 from contim_ppl.data.edges import EdgeEvents
-from contim_ppl.data.frames import from_frame
+from contim_ppl.data.frames import from_table
 from contim_ppl.data.intervals import Intervals
-from contim_ppl.data.labels import extend_labels, index_labels, listed_labels
 from contim_ppl.data.lattice import resolution_of
 from contim_ppl.data.messages import counted, some
+from contim_ppl.data.names import extend_names, index_names, listed_names
 from contim_ppl.data.ordering import sort_streams
-from contim_ppl.data.realizations import (
-    check_order,
-    counts_from_zero,
-    encode_bounds,
-    encode_stream_gaps,
-    named_realizations,
-    per_realization,
-    windows,
-)
 from contim_ppl.data.risk import check_gaps
 from contim_ppl.data.silence import warn_of_silent_realizations
 from contim_ppl.data.summary import Summary, count_row, length_row, resolution_notes, tie_rows
+from contim_ppl.data.table import table_of_frame
 from contim_ppl.data.timeline import Timeline
 
 _ROW_FIELDS = ("stream_index", "realization_index", "t", "is_history")
@@ -105,27 +98,21 @@ class EventStreams(base.Events):
         time_format: str | None = None,
         drop_missing: bool = False,
     ) -> None:
-        groups = {} if realization is None else {"realization": realization}
+        cells = {"stream": stream} | ({} if realization is None else {"realization": realization})
         (stream, *grouping), t, timeline, num_incomplete = base.timed_rows(
-            {"stream": stream, **groups},
-            time,
-            unit,
-            timezone,
-            drop_missing,
-            dayfirst=dayfirst,
-            time_format=time_format,
+            cells, time, unit, timezone, drop_missing, dayfirst=dayfirst, time_format=time_format
         )
-        labels, (index, _) = index_labels(stream, listed_labels(streams, "streams"))
-        named = named_realizations(realizations, start, end)
-        runs, (run, *_) = index_labels(*(grouping or [listed_labels(1, "realization")]), *named)
+        names, (index, _) = index_names(stream, listed_names(streams, "streams"))
+        named = bounds.named_realizations(realizations, start, end)
+        runs, (run, *_) = index_names(*(grouping or [listed_names(1, "realization")]), *named)
         index, run, t = sort_streams(index, run if grouping else np.full_like(index, run[0]), t)
 
-        t_start, t_end = windows(run, t, runs, timeline, start=start, end=end)
+        t_start, t_end = bounds.windows(run, t, runs, timeline, start=start, end=end)
         is_kept = base.check_window(t, t_start[run], t_end[run], timeline)
-        check_order(t_start, t_end, runs)
+        bounds.check_order(t_start, t_end, runs)
         self._store(
             timeline=timeline,
-            streams=labels,
+            streams=names,
             realizations=runs,
             stream_index=index[is_kept],
             realization_index=run[is_kept],
@@ -134,7 +121,7 @@ class EventStreams(base.Events):
             t_start=t_start,
             t_end=t_end,
             num_dropped=num_incomplete + int((~is_kept).sum()),
-            **_gap_fields(encode_stream_gaps(gaps, runs, timeline)),
+            **_gap_fields(bounds.encode_stream_gaps(gaps, runs, timeline)),
         )
         check_gaps(self.gaps, self.realization_index, self.t, timeline)
         warn_of_silent_realizations(self, self.realization_index, self.is_history, self.gaps, runs)
@@ -156,28 +143,26 @@ class EventStreams(base.Events):
         `streams` and `realizations` are labels or counts. By default there is one realization,
         or as many as `start` or `end` lists.
         """
-        named = named_realizations(realizations, start, end)
+        named = bounds.named_realizations(realizations, start, end)
         if realizations is None and not any(map(len, named)):
-            named = [listed_labels(max(np.size(start), np.size(end)), "realizations")]
-        labels, _ = index_labels(listed_labels(streams, "streams"))
-        runs, _ = index_labels(*named)
-        if not len(labels) or not len(runs):
+            named = [listed_names(max(np.size(start), np.size(end)), "realizations")]
+        names, _ = index_names(listed_names(streams, "streams"))
+        runs, _ = index_names(*named)
+        if not len(names) or not len(runs):
             raise ValueError("Give at least one stream and one realization.")
-        timeline = Timeline.for_times(per_realization(start, "start", runs), unit, timezone)
-        t_start, t_end = (
-            encode_bounds(start, "start", runs, timeline),
-            encode_bounds(end, "end", runs, timeline),
-        )
-        check_order(t_start, t_end, runs)
+        timeline = Timeline.for_times(bounds.per_realization(start, "start", runs), unit, timezone)
+        t_start = bounds.encode_bounds(start, "start", runs, timeline)
+        t_end = bounds.encode_bounds(end, "end", runs, timeline)
+        bounds.check_order(t_start, t_end, runs)
         return cls.from_fields(
             timeline=timeline,
-            streams=labels,
+            streams=names,
             realizations=runs,
             t_start=t_start,
             t_end=t_end,
             num_dropped=0,
             **dict.fromkeys(_ROW_FIELDS, ()),
-            **_gap_fields(encode_stream_gaps(gaps, runs, timeline)),
+            **_gap_fields(bounds.encode_stream_gaps(gaps, runs, timeline)),
         )
 
     @classmethod
@@ -191,7 +176,7 @@ class EventStreams(base.Events):
     ) -> Self:
         """From a pandas, Polars or Arrow table. Columns are picked as in `read_streams`."""
         choices = {"stream": stream, "time": time, "realization": realization}
-        return from_frame(cls, frame, choices, options)
+        return from_table(cls, table_of_frame(frame), choices, None, options)
 
     @classmethod
     def from_tick(
@@ -223,7 +208,7 @@ class EventStreams(base.Events):
         times = [np.concatenate([np.empty(0), *run]) for run in arrays]
         sizes = [len(own) for run in arrays for own in run]
         run, stream = np.divmod(np.repeat(np.arange(len(sizes)), sizes), len(runs[0]))
-        start = 0.0 if start is None and counts_from_zero(times) else start
+        start = 0.0 if start is None and bounds.counts_from_zero(times) else start
         options = {"streams": len(runs[0]), "realizations": len(runs), "gaps": gaps}
         time = np.concatenate(times)
         return cls(stream, time, run, start, end, unit, timezone=timezone, **options)
@@ -312,19 +297,16 @@ class EventStreams(base.Events):
         """
         base.check_split(share, at)
         if share is None:
-            cut = encode_bounds(at, "at", self.realizations, self.timeline).clip(
-                self.t_start, self.t_end
-            )
+            cut = bounds.encode_bounds(at, "at", self.realizations, self.timeline)
+            cut = cut.clip(self.t_start, self.t_end)
         else:
             cut = self.t_start + share * (self.t_end - self.t_start)
             for run, rows in enumerate(self._window_rows()):
                 cut[run] = base.time_at_share(self.t[rows], share) if len(rows) else cut[run]
         is_early = self.t <= cut[self.realization_index]
         early = {name: getattr(self, name)[is_early] for name in _ROW_FIELDS}
-        train, test = (
-            self.replace(t_end=cut, **early),
-            self.replace(t_start=cut, is_history=is_early),
-        )
+        train = self.replace(t_end=cut, **early)
+        test = self.replace(t_start=cut, is_history=is_early)
         base.check_parts(train, test)
         return train, test
 
@@ -355,7 +337,7 @@ class EventStreams(base.Events):
 
     def aligned_to(self, other: "EventStreams") -> Self:
         """The same events on `other`'s timeline, with its streams first and new ones after them."""
-        streams, place = extend_labels(other.streams, self.streams)
+        streams, place = extend_names(other.streams, self.streams)
         times = {
             name: self.timeline.convert(getattr(self, name), other.timeline)
             for name in ("t", "t_start", "t_end", "t_gap_start", "t_gap_end")

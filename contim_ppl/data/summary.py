@@ -31,11 +31,11 @@ def length_row(name: str, value: float, timeline: Timeline) -> tuple[str, float,
     return name, value, timeline.describe(value)
 
 
-def tie_rows(is_tied: np.ndarray, same_labels: np.ndarray) -> list[tuple[str, int, str]]:
+def tie_rows(is_tied: np.ndarray, same_names: np.ndarray) -> list[tuple[str, int, str]]:
     """Ties and duplicates, from masks that compare each event with the one before."""
     return [
         count_row("ties", int(is_tied.sum()), "at the time of the event before"),
-        count_row("duplicates", int((is_tied & same_labels).sum()), "identical to it, and kept"),
+        count_row("duplicates", int((is_tied & same_names).sum()), "identical to it, and kept"),
     ]
 
 

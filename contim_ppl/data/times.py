@@ -8,15 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from contim_ppl.data.columns import (
-    all_match,
-    as_column,
-    cast_or_none,
-    is_text,
-    matches,
-    nulled,
-    trimmed,
-)
+from contim_ppl.data import columns
+from contim_ppl.data.columns import as_column, matches
 from contim_ppl.data.dates import parse_dates
 from contim_ppl.data.messages import RowError
 from contim_ppl.data.zones import in_written_zone
@@ -55,7 +48,7 @@ def as_times(
         raise ValueError(f'time_format is "excel" or like "%d/%m/%Y %H:%M", not {time_format!r}.')
     if time_format and (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         column = column.cast(pa.int64()).cast(pa.string())
-    if is_text(column):
+    if columns.is_text(column):
         column, zones = _from_text(column, dayfirst, time_format, decimal)
         if keep_local_time and getattr(column.type, "tz", None):
             column = in_written_zone(column, zones)
@@ -74,7 +67,7 @@ def as_times(
 def check_decimal_mark(text: pa.ChunkedArray, mark: str) -> None:
     """Refuse numbers in which `mark` could as well separate thousands as decimals."""
     could_group = rf"^\s*-?(\d{{1,3}}|[1-9]\d{{0,2}}[{mark}]\d{{3}})\s*$|^\s*$"
-    if all_match(text, could_group) and (has_mark := matches(text, f"[{mark}]")).any():
+    if columns.all_match(text, could_group) and (has_mark := matches(text, f"[{mark}]")).any():
         example = text[int(has_mark.argmax())].as_py()
         raise ValueError(
             f"The time {example!r} may have a decimal mark or a thousands separator, and no other "
@@ -87,11 +80,11 @@ def _from_text(
 ) -> tuple[pa.ChunkedArray, Any]:
     """The times, and text that ends in each one's zone if they have one."""
     kinds = [] if time_format else _ISO_DATES if decimal else [*_NUMBERS, *_ISO_DATES]
-    if (plain := cast_or_none(text, *kinds)) is None:
-        text = trimmed(text)
+    if (plain := columns.cast_or_none(text, *kinds)) is None:
+        text = columns.trimmed(text)
         if (pc.min(pc.binary_length(text)).as_py() or 0) <= 4:
-            text = nulled(text, pc.is_in(pc.ascii_lower(text), _NO_TIME))
-        plain = cast_or_none(text, *kinds)
+            text = columns.nulled(text, pc.is_in(pc.ascii_lower(text), _NO_TIME))
+        plain = columns.cast_or_none(text, *kinds)
     if plain is not None:
         return plain, getattr(plain.type, "tz", None) and pc.utf8_slice_codeunits(text, -6)
     probe = text.drop_null()[:_PROBE]
@@ -123,7 +116,7 @@ def _refuse_unreadable(text: pa.ChunkedArray, is_read: np.ndarray, what: str) ->
 def _parse_numbers(text: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:
     if decimal not in (None, *_GROUPING):
         raise ValueError(f'decimal must be "." or ",", not {decimal!r}.')
-    if decimal != "," and (numbers := cast_or_none(text, *_NUMBERS)) is not None:
+    if decimal != "," and (numbers := columns.cast_or_none(text, *_NUMBERS)) is not None:
         return numbers
     if decimal is None:
         check_decimal_mark(text, ",")
@@ -131,7 +124,7 @@ def _parse_numbers(text: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArra
     mark = max(fits, key=lambda mark: np.count_nonzero(fits[mark]))
     _refuse_unreadable(text, fits[mark], "a number like the others")
     bare = pc.replace_substring_regex(text, rf"^\+|{_GROUPING[mark]}", "")
-    return cast_or_none(pc.replace_substring(bare, ",", "."), *_NUMBERS)
+    return columns.cast_or_none(pc.replace_substring(bare, ",", "."), *_NUMBERS)
 
 
 def _from_spreadsheet_days(days: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -181,10 +181,8 @@ class PaddedEvents(NamedTuple):
         room = self.sender.shape[-1]
         times = np.ascontiguousarray(self.time_bits).view(np.float64)
         draws = zip(*(np.reshape(x, (-1, room)) for x in (*self[1:3], times)), strict=True)
-        sizes = np.ravel(self.size)
-        return [
-            with_window(events, Edges(*d).at(slice(n))) for d, n in zip(draws, sizes, strict=True)
-        ]
+        sized = zip(draws, np.ravel(self.size), strict=True)
+        return [with_window(events, Edges(*draw).at(slice(size))) for draw, size in sized]
 
 
 def _simulated(
@@ -255,15 +253,11 @@ def _check(process: EdgeProcess) -> None:
     if len(set(names)) < len(names):
         raise ValueError(f"Two terms share a name: {names}. Give each its own name=.")
     for term in terms:
-        sizes = {
-            "sender weights": None if term.slots.sender is None else np.shape(term.slots.sender),
-            "receiver weights": None
-            if term.slots.receiver is None
-            else np.shape(term.slots.receiver),
-            "groups": (len(term.spec.groups),) if term.spec.groups else None,
-        }
+        ends = zip(("sender weights", "receiver weights"), term.slots[1:3], strict=True)
+        sizes = {what: np.shape(weights) for what, weights in ends if weights is not None}
+        sizes |= {"groups": (len(term.spec.groups),)} if term.spec.groups else {}
         for what, shape in sizes.items():
-            if shape is not None and shape[:1] != (events.num_nodes,):
+            if shape[:1] != (events.num_nodes,):
                 raise ValueError(
                     f"The {what} of term {term.spec.name!r} have shape {shape}, but there are "
                     f"{events.num_nodes} nodes. Put the nodes on the first axis."

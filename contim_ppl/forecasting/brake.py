@@ -31,19 +31,13 @@ class Brake:
 
     def __init__(self, limits: np.ndarray, num_roots: int, num_draws: int) -> None:
         self._limits, self._sizes = limits, np.zeros(num_roots, np.int64)
-        # The (future, node) met so far as sorted keys, and then one above all keys.
-        self._keys, self._counts = np.array([num_draws * len(limits)]), np.zeros(1, np.int64)
+        self._counts = np.zeros(num_draws * len(limits), np.int32)
 
     def stops(self, edges: Edges, root: np.ndarray, draw: np.ndarray) -> np.ndarray:
         """Count one generation, and say which of its events are to have no offspring."""
         np.add.at(self._sizes, root, 1)
         node = np.append(edges.sender, edges.receiver)
-        keys, place = np.unique(np.tile(draw, 2) * len(self._limits) + node, return_inverse=True)
-        slot = np.searchsorted(self._keys, keys)
-        if (is_new := self._keys[slot] != keys).any():
-            self._keys = np.insert(self._keys, slot[is_new], keys[is_new])
-            self._counts = np.insert(self._counts, slot[is_new], 0)
-            slot += np.cumsum(is_new) - is_new
-        self._counts[slot] += np.bincount(place, minlength=len(slot))
-        is_over = self._counts[slot[place]] > self._limits[node]
+        place = np.tile(draw, 2) * len(self._limits) + node
+        np.add.at(self._counts, place, np.int32(1))
+        is_over = self._counts[place] > self._limits[node]
         return (self._sizes[root] > _LONG_CASCADE) & is_over.reshape(2, -1).any(axis=0)

@@ -26,7 +26,7 @@ _TRIGGERS_PER_ROOT = 20  # kept of older ones, so that thinning adds little to t
 _MOST_COPIES = 128
 _EVENTS_IN_ALL = 1_000_000
 _FEWEST_DRAWS, _MOST_DRAWS = 40, 1000
-_EVENTS_AT_ONCE = 300_000
+_EVENTS_AT_ONCE, _COUNTS_AT_ONCE = 300_000, 1 << 25  # a brake counts by future and node
 _KEPT_EVENTS, _KEPT_ENTRIES = 400_000, 12_000_000
 _CAP_OVER_USUAL, _LOWEST_CAP = 10, 5000
 
@@ -62,17 +62,21 @@ class Cascades(NamedTuple):
         return cls(SimulatedEvents.join(events), parent, root + offset, draw)
 
 
-class Futures:
-    """Draws of a window's events.
+class Sampling(NamedTuple):
+    """The options of `Fit.forecast`. With `pairs_only`, just the draws of `sample` are made."""
 
-    Args:
-        rates: The parameters and the window.
-        t_start: From when events are counted.
-        rng: The source of randomness.
-        num_samples: How many draws; by default as many as make about a million events.
-        max_events: Past how many events a draw is stopped. By default ten times the usual, and
-            then a `Brake` stops runaway cascades long before that.
-        point_estimate: Whether all draws use the mean rate.
+    num_samples: int | None
+    seed: int
+    max_events: int | None
+    point_estimate: bool
+    pairs_only: bool = False
+
+
+class Futures:
+    """Draws of a window's events, which are counted from `t_start`.
+
+    By default there are as many draws as make about a million events, each is capped at ten times
+    the usual count, and a `Brake` stops runaway cascades long before that.
 
     Attributes:
         times: Even model times over the window, shape (TIME_STEPS + 1,).
@@ -84,15 +88,9 @@ class Futures:
         sample: The events of `sample_size` of the draws.
     """
 
-    def __init__(
-        self,
-        rates: ForecastRates,
-        t_start: float,
-        rng: np.random.Generator,
-        num_samples: int | None,
-        max_events: int | None,
-        point_estimate: bool,
-    ) -> None:
+    def __init__(self, rates: ForecastRates, t_start: float, sampling: Sampling) -> None:
+        num_samples, seed, max_events, point_estimate, pairs_only = sampling
+        rng = np.random.default_rng(seed)
         self._rates, self._risk, self._rng = rates, rates.risk, rng
         self._history = Edges.of(self._risk.events)
         self._contacts = simulation.contact_lists(self._history, self._risk.events.num_nodes)
@@ -105,11 +103,13 @@ class Futures:
         levels = rates.levels(size, rng)
         self.level = float(levels.mean())
 
-        groups = 1 if point_estimate else min(math.isqrt(3 * size), rates.fit.num_rates)
-        groups = min(max(groups, math.ceil(size * usual / _EVENTS_AT_ONCE)), size)
         width = sum(spec.components for spec in rates.mean.specs)
-        kept = max(min(_KEPT_EVENTS, _KEPT_ENTRIES / width) / usual, 1)
-        is_kept = np.arange(size) < kept
+        kept = math.ceil(min(_KEPT_EVENTS, _KEPT_ENTRIES / width) / usual)
+        size = min(size, kept) if pairs_only else size
+        is_kept, nodes = np.arange(size) < kept, self._risk.events.num_nodes
+        groups = 1 if point_estimate else min(math.isqrt(3 * size), rates.fit.num_rates)
+        fewest = size * max(usual / _EVENTS_AT_ONCE, nodes / _COUNTS_AT_ONCE)
+        groups = min(max(groups, math.ceil(fewest)), size)
         self.cumulative = np.zeros((size, TIME_STEPS + 1), np.int64)
         self.stopped, self.capped = np.zeros((2, size), bool)
         parts, in_all, in_cut = [], 0, 0

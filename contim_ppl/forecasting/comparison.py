@@ -8,8 +8,11 @@ import pandas as pd
 
 from contim_ppl.building.relations import Edges
 from contim_ppl.data.edges import EdgeEvents
+from contim_ppl.forecasting.cascades import Sampling
+from contim_ppl.forecasting.forecast import Forecast
 from contim_ppl.forecasting.methods import Forecasts
 from contim_ppl.forecasting.scores import LinkTask
+from contim_ppl.forecasting.window import ForecastWindow
 from contim_ppl.support.arrays import numerics
 
 _BLOCKS = 20
@@ -70,14 +73,14 @@ def link_scores(
         )
     count = int(span / length + 1e-9)
     draws = int(np.clip(_EVENTS_IN_ALL * count / max(len(test), 1), 4, _DRAWS))
-    options: dict[str, Any] = {"num_samples": draws, "seed": seed, "point_estimate": True}
+    sampling = Sampling(draws, seed, None, point_estimate=True, pairs_only=True)
     rows: dict[str, list[dict[str, float]]] = {name: [] for name in fits}
     for number in np.linspace(0, count - 1, min(count, most)).round():
         bounds = test.t_start + length * np.array([number, number + 1])
         start, end = map(test.timeline.decode, bounds)
         task = LinkTask(test.window(start, end), rng)
         for name, fit in fits.items() if task.is_usable else ():
-            forecast = fit.forecast(test, start, end, **options)
+            forecast = Forecast(fit, ForecastWindow.of(fit, test, start, end), sampling)
             rows[name].append(task.scores(forecast))
     return {name: pd.DataFrame(scores) for name, scores in rows.items()}
 

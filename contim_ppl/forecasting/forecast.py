@@ -1,5 +1,6 @@
 """What `Fit.forecast` returns."""
 
+import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,15 +9,23 @@ import pandas as pd
 
 from contim_ppl.building.relations import Edges
 from contim_ppl.building.risk import RiskSet
-from contim_ppl.data.labels import label_index
-from contim_ppl.forecasting.cascades import Futures
+from contim_ppl.data.names import name_index
+from contim_ppl.forecasting.cascades import Futures, Sampling
 from contim_ppl.forecasting.pairs import PairForecast, pair_forecast
 from contim_ppl.forecasting.rates import ForecastRates
 from contim_ppl.forecasting.window import ForecastWindow
+from contim_ppl.results.posterior import Posterior
 from contim_ppl.support.arguments import check_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_MOST_CAPPED = 0.05  # of the draws; beyond it, the 90% interval's upper end is the cap
+_MOST_RUNAWAY = 0.5  # of the simulated events; beyond it, the brake decides the count
+
+
+class ExplosionWarning(UserWarning):
+    """So much of a forecast ran away that its counts reflect where it was stopped."""
 
 
 class CountForecast:
@@ -31,8 +40,19 @@ class CountForecast:
         max_events: The cap on a draw.
     """
 
-    def __init__(self, window: ForecastWindow, rates: ForecastRates, futures: Futures) -> None:
-        self._window, self._rates, self._futures = window, rates, futures
+    def __init__(self, fit: Posterior, window: ForecastWindow, sampling: Sampling) -> None:
+        self._window, self._rates = window, ForecastRates(fit, window)
+        self._futures = futures = Futures(self._rates, window.t_start, sampling)
+        if futures.capped.mean() > _MOST_CAPPED or futures.runaway_share > _MOST_RUNAWAY:
+            warnings.warn(
+                f"The model explodes in this window: {futures.stopped.mean():.0%} of the draws "
+                f"were cut short, and {futures.capped.mean():.0%} reached the cap of "
+                f"{futures.max_events:,} events. The counts reflect that as much as the model. "
+                "Shorten the window, or give a higher max_events to see what the model does "
+                "unchecked.",
+                ExplosionWarning,
+                stacklevel=3,
+            )
         decode = window.events.timeline.decode
         self.start, self.end = decode(window.t_start), decode(window.events.t_end)
         self.times, self.cumulative = decode(futures.times), futures.cumulative
@@ -189,4 +209,4 @@ class StreamForecast(CountForecast):
         return self._window.streams.streams
 
     def _index(self, stream: Any) -> np.ndarray:
-        return label_index(self._streams, stream, "stream")
+        return name_index(self._streams, stream, "stream")

@@ -1,47 +1,18 @@
 """The methods of a fit that forecast."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from contim_ppl.distributions.simulation import MAX_EVENTS, Simulator
-from contim_ppl.forecasting.cascades import Futures
+from contim_ppl.forecasting.cascades import Sampling
 from contim_ppl.forecasting.forecast import Forecast, StreamForecast
 from contim_ppl.forecasting.rates import ForecastRates
 from contim_ppl.forecasting.window import ForecastWindow
 from contim_ppl.results.posterior import Posterior
 from contim_ppl.support.arguments import check_counts, check_simulations
 
-
-def forecast(
-    fit: Posterior,
-    window: ForecastWindow,
-    num_samples: int | None,
-    seed: int,
-    max_events: int | None,
-    point_estimate: bool,
-) -> Forecast | StreamForecast:
-    """See `Fit.forecast`."""
-
-
-def simulate(
-    fit: Posterior,
-    window: ForecastWindow,
-    num_samples: int | None,
-    seed: int,
-    max_events: int | None,
-) -> Any:
-    """See `Fit.simulate`."""
-
-
-_MOST_CAPPED = 0.05  # of the draws; beyond it, the 90% interval's upper end is the cap
-_MOST_RUNAWAY = 0.5  # of the simulated events; beyond it, the brake decides the count
 _CAP_OVER_USUAL, _LOWEST_CAP = 100, 100_000
-
-
-class ExplosionWarning(UserWarning):
-    """So much of a forecast ran away that its counts reflect where it was stopped."""
 
 
 class Forecasts(Posterior):
@@ -78,19 +49,8 @@ class Forecasts(Posterior):
         """
         window = ForecastWindow.of(self, events, start, end, realization)
         _check_given(num_samples=num_samples, max_events=max_events)
-        rates, rng = ForecastRates(self, window), np.random.default_rng(seed)
-        futures = Futures(rates, window.t_start, rng, num_samples, max_events, point_estimate)
-        if futures.capped.mean() > _MOST_CAPPED or futures.runaway_share > _MOST_RUNAWAY:
-            warnings.warn(
-                f"The model explodes in this window: {futures.stopped.mean():.0%} of the draws "
-                f"were cut short, and {futures.capped.mean():.0%} reached the cap of "
-                f"{futures.max_events:,} events. The counts reflect that as much as the model. "
-                "Shorten the window, or give a higher max_events to see what the model does "
-                "unchecked.",
-                ExplosionWarning,
-                stacklevel=2,
-            )
-        return (Forecast if window.streams is None else StreamForecast)(window, rates, futures)
+        kind = Forecast if window.streams is None else StreamForecast
+        return kind(self, window, Sampling(num_samples, seed, max_events, point_estimate))
 
     def simulate(
         self,

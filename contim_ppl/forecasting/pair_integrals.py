@@ -16,7 +16,7 @@ from contim_ppl.forecasting.pair_table import PairTable
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.likelihood.overlap import Recording, TimeOverlap
 from contim_ppl.likelihood.pairs import OTHER
-from contim_ppl.support.arrays import product, take
+from contim_ppl.support.arrays import take
 
 _MOST_STRETCHES = 16
 _TRIGGERS_AT_ONCE = 1024
@@ -86,11 +86,9 @@ class PairIntegrals:
             shares = [self._share_table(end, rule).at(node, picked) for rule in spec.partners]
             return take(self._node_weights(term, OTHER[end]), node) * np.column_stack(shares)
         group = np.array(spec.groups)
-        return product(
-            take(self._node_weights(term, "sender"), i),
-            take(self._node_weights(term, "receiver"), j),
-            None if pair is None else pair[group[i], group[j]],
-        )
+        weights = take(self._node_weights(term, "sender"), i)
+        weights = weights * take(self._node_weights(term, "receiver"), j)
+        return weights if pair is None else weights * pair[group[i], group[j]]
 
     def open_table(self, sums: dict[int, np.ndarray]) -> PairTable:
         """The backgrounds and the relations with an open end, given their loads' sums by key."""

@@ -41,11 +41,8 @@ class PairTable:
     def total(cls, tables: Sequence["PairTable"]) -> "PairTable":
         """The sum of one or more tables."""
         first, *others = sorted((table.listed for table in tables), key=lambda part: part.nnz)
-        return cls(
-            np.hstack([table.left for table in tables]),
-            np.hstack([table.right for table in tables]),
-            sum(others, first),
-        )
+        left, right = np.hstack([t.left for t in tables]), np.hstack([t.right for t in tables])
+        return cls(left, right, sum(others, first))
 
     def flipped(self) -> "PairTable":
         """The transpose."""

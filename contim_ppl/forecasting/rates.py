@@ -44,14 +44,9 @@ class ForecastRates:
         average = self._in_step(fit.average_rate)
         self._prediction = Prediction([average], events)
         can_filter = len(risk.history) >= _FEWEST_EVENTS and events.t[0] < events.t_start
-        self._drifting = [
-            term
-            for term, spec in enumerate(average.specs)
-            if can_filter
-            and spec.clock
-            and spec.clock.kind == "calendar"
-            and spec.clock.cuts[-2] < (t_start + events.t_end) / 2
-        ]
+        middle = (t_start + events.t_end) / 2 if can_filter else -np.inf
+        clocks = [(term, spec.clock) for term, spec in enumerate(average.specs) if spec.clock]
+        self._drifting = [n for n, c in clocks if c.kind == "calendar" and c.cuts[-2] < middle]
         # For each term, whether it is slow; or for an excitation, which of its cells are.
         self._slow: list[Array] = [term in self._drifting for term in range(len(average.specs))]
         for term, spec in enumerate(average.specs):

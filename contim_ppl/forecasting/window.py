@@ -12,7 +12,7 @@ from contim_ppl.building.risk import RiskSet
 from contim_ppl.building.tick_order import order_within, stamped
 from contim_ppl.data.base import encode_bound
 from contim_ppl.data.edges import EdgeEvents
-from contim_ppl.data.labels import label_index
+from contim_ppl.data.names import name_index
 from contim_ppl.data.silence import silences
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.distributions.simulation import with_window
@@ -157,7 +157,7 @@ def _one_realization(streams: EventStreams, realization: Any) -> EventStreams:
         if streams.num_realizations > 1:
             raise ValueError("These events have several realizations. Say which with realization=.")
         return streams
-    run = int(label_index(streams.realizations, realization, "realization"))
+    run = int(name_index(streams.realizations, realization, "realization"))
     rows = streams.realization_index == run
     gaps = streams.gaps.at(streams.gaps.owner == run)
     return streams.with_gaps(gaps._replace(owner=np.zeros_like(gaps.owner))).replace(

@@ -71,15 +71,11 @@ def _parent_columns(scored: Scored, parent: np.ndarray) -> dict[str, Any]:
         lag = pd.arrays.FloatingArray(lag, is_missing)
     else:
         lag = pd.to_timedelta(lag, "D").round("us")
-    names = scored.actors.rename(None)
-    return {
-        "parent": pd.arrays.IntegerArray(scored.numbers[parent], is_missing),
-        **{
-            f"parent_{end}": pd.Categorical.from_codes(np.where(is_missing, -1, n[parent]), names)
-            for end, n in ends.items()
-        },
-        "lag": lag,
-    }
+    columns: dict[str, Any] = {"parent": pd.arrays.IntegerArray(scored.numbers[parent], is_missing)}
+    for end, node in ends.items():
+        codes = np.where(is_missing, -1, node[parent])
+        columns[f"parent_{end}"] = pd.Categorical.from_codes(codes, scored.actors.rename(None))
+    return columns | {"lag": lag}
 
 
 def node_table(fit: Posterior, scored: Scored) -> pd.DataFrame:

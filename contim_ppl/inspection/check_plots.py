@@ -65,9 +65,7 @@ def plot_histogram(
         ax.set(xlabel=f"{ax.get_xlabel()} since the latest {kind} event", ylabel="events")
     else:
         x = np.arange(len(counts))
-        ax.set_xticks(
-            x, [f"{edge}+" if edge > 1 else f"{edge}" for edge in edges[:-1]], size="small"
-        )
+        ax.set_xticks(x, [f"{n}+" if n > 1 else f"{n}" for n in edges[:-1]], size="small")
         ax.set(xlabel="partners gained", ylabel="nodes")
     shade = ax.fill_between(x, *np.quantile(simulated, INTERVAL, axis=0), alpha=0.35, linewidth=0)
     (observed,) = ax.plot(x, counts, ".-", color="black", linewidth=1)
@@ -121,37 +119,16 @@ def plot_overlay(panels: dict[str, dict[str, np.ndarray]]) -> Figure:
         trees[f"fit{number}"] = to_arviz(xr.DataTree.from_dict({"posterior": posterior}))
     columns, rows = min(len(titles), _COLUMNS), -(-len(titles) // _COLUMNS)
     shape, colours = (3 * columns + 1, 2.1 * rows), [f"C{i}" for i in range(len(trees))]
+    options: dict[str, Any] = {"backend": "matplotlib"}
     if is_arviz_1():
-        hidden = dict.fromkeys(
-            ["credible_interval", "point_estimate", "point_estimate_text"], False
-        )
-        figure = (
-            az.plot_dist(
-                trees,
-                kind="kde",
-                backend="matplotlib",
-                visuals=hidden,
-                color=colours,
-                col_wrap=columns,
-                figure_kwargs={"figsize": shape},
-            )
-            .viz["figure"]
-            .item()
-        )
+        hidden = ["credible_interval", "point_estimate", "point_estimate_text"]
+        options |= {"col_wrap": columns, "figure_kwargs": {"figsize": shape}, "color": colours}
+        plot = az.plot_dist(trees, kind="kde", visuals=dict.fromkeys(hidden, False), **options)
+        figure = plot.viz["figure"].item()
     else:
-        axes = az.plot_density(
-            list(trees.values()),
-            hdi_prob=1,
-            point_estimate=None,
-            colors=colours,
-            shade=0.15,
-            grid=(rows, columns),
-            figsize=shape,
-            textsize=9,
-            backend="matplotlib",
-            show=False,
-        )
-        figure = np.ravel(axes)[0].figure
+        options |= {"grid": (rows, columns), "figsize": shape, "textsize": 9, "show": False}
+        options |= {"hdi_prob": 1, "point_estimate": None, "colors": colours, "shade": 0.15}
+        figure = np.ravel(az.plot_density(list(trees.values()), **options))[0].figure
     for ax in figure.axes:
         if ax.get_legend():
             ax.get_legend().remove()

@@ -63,9 +63,8 @@ class PosteriorComparison:
 
     def __repr__(self) -> str:
         table = self.table.to_string(float_format="{:.2f}".format)
-        return (
-            f"Differences of means in posterior sds of {self.reference}, and ratios of sds\n{table}"
-        )
+        title = f"Differences of means in posterior sds of {self.reference}, and ratios of sds"
+        return f"{title}\n{table}"
 
     def draws(self, fit: str, variable: str) -> xr.DataArray:
         """One fit's draws of a variable, with its components in the reference's order."""
@@ -91,9 +90,8 @@ class PosteriorComparison:
         both = xr.concat(moments, pd.Index(list(self._fits), name="fit", dtype=object))
         reference = moments[list(self._fits).index(self.reference)]
         sd = reference["sd"].where(reference["sd"] > 1e-9 * abs(reference["mean"]))
-        return both.assign(
-            difference=(both["mean"] - reference["mean"]) / sd, sd_ratio=both["sd"] / sd
-        )
+        difference = (both["mean"] - reference["mean"]) / sd
+        return both.assign(difference=difference, sd_ratio=both["sd"] / sd)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -102,9 +100,8 @@ class PosteriorComparison:
         for variable in self.variables:
             entries = self.entries(variable)
             for fit in self._fits:
-                difference, ratio = (
-                    entries[name].sel(fit=[fit]).to_numpy() for name in ("difference", "sd_ratio")
-                )
+                own = entries.sel(fit=[fit])
+                difference, ratio = own["difference"].to_numpy(), own["sd_ratio"].to_numpy()
                 if fit != self.reference and (varies := np.isfinite(difference)).any():
                     rows[fit, variable] = {
                         "entries": int(varies.sum()),
@@ -127,40 +124,33 @@ class PosteriorComparison:
 
         names = [var_names] if isinstance(var_names, str) else var_names
         panels = {fit: self._panels(fit, names, coords or {}) for fit in self._fits}
-        shown = [
-            t for t in panels[self.reference] if all(own[t].std() > 0 for own in panels.values())
-        ]
+        varied = [t for t in panels[self.reference] if all(p[t].std() > 0 for p in panels.values())]
+        shown = varied[:MOST_PANELS]
         if not shown:
             raise ValueError(
                 "Those variables are constant, so they have no density. Choose others."
             )
-        shown = shown[:MOST_PANELS]
         return plot_overlay({fit: {t: own[t] for t in shown} for fit, own in panels.items()})
 
     def _panels(self, fit: str, names: Sequence[str] | None, coords: Any) -> dict[str, np.ndarray]:
-        arrays = {}
-        for name in names or {"expected_events", "branching_ratio", "share"} & {*self.variables}:
-            arrays[name] = self.draws(fit, name)
+        usual = sorted({"expected_events", "branching_ratio", "share"} & {*self.variables})
+        arrays = {name: self.draws(fit, name) for name in names or usual}
         if not names:
-            arrays = dict(sorted(arrays.items()))
             for spec in self._fits[fit].rates.specs:
                 if (name := f"{spec.name}_rate_by_component") in self.variables:
                     draws = self.draws(fit, name)
                     arrays[f"mean {spec.name} rate"] = draws.mean(draws.dims[3:])
         panels: dict[str, np.ndarray] = {}
         for name, draws in arrays.items():
-            draws = draws.sel(
-                {dim: np.atleast_1d(coords[dim]) for dim in coords if dim in draws.dims}
-            )
+            draws = draws.sel({d: np.atleast_1d(coords[d]) for d in coords if d in draws.dims})
             if names and len(panels) + draws[0, 0].size > MOST_PANELS:
                 raise ValueError(
                     f"{name} has {draws[0, 0].size:,} entries, and a figure holds {MOST_PANELS}. "
                     f"Pick some with coords=, along {list(draws.dims[2:])}."
                 )
             for place in np.ndindex(draws.shape[2:]):
-                entry = [
-                    str(draws[d].to_numpy()[i]) for d, i in zip(draws.dims[2:], place, strict=True)
-                ]
+                indices = zip(draws.dims[2:], place, strict=True)
+                entry = [str(draws[dim].to_numpy()[index]) for dim, index in indices]
                 title = f"{name} [{', '.join(entry)}]" if entry else name
                 panels[title] = draws.to_numpy()[..., *place].ravel().astype(float)
         return panels

@@ -11,17 +11,9 @@ from contim_ppl.building.terms import TermSpec
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.streams import EventStreams
 from contim_ppl.data.timeline import Timeline
+from contim_ppl.inspection import axes
 from contim_ppl.inspection.attribution import background_share, node_rates, term_shares
-from contim_ppl.inspection.axes import (
-    BESIDE,
-    axes_for,
-    band,
-    has_calendar,
-    lag_axis,
-    legend,
-    rate_unit,
-    time_axis,
-)
+from contim_ppl.inspection.axes import BESIDE, axes_for, band, legend, rate_unit
 from contim_ppl.inspection.causes import NO_PARENT, find_causes
 from contim_ppl.inspection.rows import Scored, component_names
 from contim_ppl.inspection.summary import INTERVAL, in_words
@@ -91,7 +83,7 @@ def plot_kernels(fit: Posterior, term: str | None, ax: Axes | None) -> Axes:
     ax.axvline(fit.horizon or 0, color="grey", linestyle=":", label="horizon")
     _draw_largest(ax, curves, names, sizes, f"{title}\n(triggered offspring)")
     low, high = min(x[0] for x, _ in curves), max(x[-1] for x, _ in curves)
-    lag_axis(ax, low, max(high, 2 * low), events.timeline)
+    axes.lag_axis(ax, low, max(high, 2 * low), events.timeline)
     ax.set(ylabel="offspring per tenfold of lag", ylim=(0, None))
     return ax
 
@@ -205,7 +197,7 @@ def _when(ax: Axes, fit: Posterior, events: EdgeEvents, t: np.ndarray) -> Any:
     if isinstance(fit.events, EventStreams) and fit.events.num_realizations > 1:
         ax.set_xlabel("time, with the realizations end to end")
         return t
-    return time_axis(ax, t, events.timeline)
+    return axes.time_axis(ax, t, events.timeline)
 
 
 def _binned(t: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
@@ -218,7 +210,7 @@ def _binned(t: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
 
 def _phase_axis(ax: Axes, clock: Clock, timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
     """Label the x axis for a periodic clock. Returns its cells' places, and their order on it."""
-    days, is_dated = clock.span / timeline.day if timeline.day else np.nan, has_calendar(timeline)
+    days, is_dated = clock.span / (timeline.day or np.nan), axes.has_calendar(timeline)
     # Time counted from a study's start has no weekdays or clock times, so its period starts at 0.
     zero = 0.0 if is_dated else timeline.wall_clock(timeline.encode(_ZERO[timeline.kind]))
     phase = (clock.centres - zero) / clock.span % 1

@@ -46,13 +46,11 @@ def pointwise_log_likelihood(fit: Posterior, num_blocks: int, progress_bar: bool
             integrals[rows] = prediction.compensator.by_member(ends, batch).steps.T
             bar.update(len(rows))
 
+    sizes = np.bincount(blocks.index, minlength=len(ends))
     # The draws are thinned out of all chains, so they pass as one chain with no autocorrelation.
     groups = {
         "posterior": with_chains({"expected_events": ((), integrals.sum(axis=1))}, {}, 1),
         "log_likelihood": with_chains({"events": (("block",), logs - integrals)}, {}, 1),
-        "observed_data": xr.Dataset(
-            {"events": ("block", np.bincount(blocks.index, minlength=len(ends)))},
-            {"block": np.arange(len(ends))},
-        ),
+        "observed_data": xr.Dataset({"events": ("block", sizes)}, {"block": np.arange(len(ends))}),
     }
     return to_arviz(xr.DataTree.from_dict(groups))

@@ -9,18 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import kolmogi, kolmogorov
 
-from contim_ppl.building.relations import Edges, End
-from contim_ppl.data.labels import label_index
+from contim_ppl.building.relations import PAIR, Edges
+from contim_ppl.data.names import name_index
 from contim_ppl.inspection.predictive import draw_one_step
 from contim_ppl.inspection.rows import Scored, own_rng
 
 _MARKERS_PER_EVENT = 8
-_ENDS: dict[str, list[End]] = {
-    "sender": ["sender"],
-    "receiver": ["receiver"],
-    "node": ["sender", "receiver"],
-    "pair": ["sender", "receiver"],
-}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -63,15 +57,14 @@ class Residuals:
         distance = np.zeros(len(sizes))
         distance[sizes > 0] = _distances(ordered, sizes[sizes > 0])
         columns = {"statistic": distance, "p_value": _p_values(distance, np.maximum(sizes, 1))}
-        return self.counts.assign(
-            **{name: pd.arrays.FloatingArray(own, sizes == 0) for name, own in columns.items()}
-        )
+        masked = {name: pd.arrays.FloatingArray(own, sizes == 0) for name, own in columns.items()}
+        return self.counts.assign(**masked)
 
     def of(self, node: Any) -> "Residuals":
         """The residuals of one node or stream."""
         if self.counts.index.name is None:
             raise ValueError('These residuals are not by node. Use fit.residuals(by="node").')
-        row = int(label_index(self.counts.index.to_numpy(), node, str(self.counts.index.name)))
+        row = int(name_index(self.counts.index.to_numpy(), node, str(self.counts.index.name)))
         if not len(values := self.values[self.owner == row]):
             raise ValueError(f"{node!r} has no events in this window. Choose another.")
         return Residuals(values, np.zeros(len(values), int), self.counts.iloc[[row]])
@@ -122,7 +115,7 @@ def _by_group(scored: Scored, points: Edges, by: str, rng: np.random.Generator) 
     it. Under a right model the count in a gap is exactly geometric, whatever c is.
     """
     size, index = scored.events.num_nodes, scored.actors
-    ends = _ENDS[by if scored.events.directed else "node"]
+    ends = [by] if by in PAIR and scored.events.directed else PAIR
 
     def keyed(edges: Edges) -> np.ndarray:
         """Key + i·time, which NumPy orders by key first."""

@@ -28,10 +28,8 @@ _LASTING = (
 def headline(fit: Posterior) -> str:
     """The `repr` of a fit."""
     state = "converged" if fit.converged else "NOT converged"
-    return (
-        f"<{type(fit).__name__}: {fit.model} by {fit.method} on {_data(fit)}; "
-        f"{_draws(fit)}; {state}>"
-    )
+    what = f"{fit.model} by {fit.method} on {_data(fit)}"
+    return f"<{type(fit).__name__}: {what}; {_draws(fit)}; {state}>"
 
 
 def summarize(fit: Posterior) -> Summary:
@@ -59,14 +57,8 @@ def summarize(fit: Posterior) -> Summary:
         notes.insert(0, _LASTING.format(fit.lasting_name))
         if (whole := draws_of(fit, "whole_branching_ratio").mean()) >= 1:
             notes.append(f"The whole kernels sum to {whole:.2f}, so long simulations may explode.")
-    rows.append(
-        (
-            "terms",
-            terms,
-            "mean shares and median lags, with 90% intervals\n"
-            + _terms_text(terms, timeline, fit.rates.tick),
-        )
-    )
+    text = _terms_text(terms, timeline, fit.rates.tick)
+    rows.append(("terms", terms, f"mean shares and median lags, with 90% intervals\n{text}"))
     if masses and timeline.unit is None:
         notes.append('Times have no unit. State one, such as unit="s", to read lags in words.')
     return Summary(rows, notes)
@@ -77,9 +69,8 @@ def in_words(length: float, timeline: Timeline) -> str:
     number, _, unit = timeline.describe(length).partition(" ")
     two_digits = float(format(float(number.replace(",", "")), ".2g"))
     rounded = f"{two_digits:,.12g}"
-    return (
-        f"{rounded} {unit.removesuffix('s') if rounded == '1' and len(unit) > 2 else unit}".strip()
-    )
+    unit = unit.removesuffix("s") if rounded == "1" and len(unit) > 2 else unit
+    return f"{rounded} {unit}".strip()
 
 
 def _data(fit: Posterior) -> str:
@@ -191,13 +182,8 @@ def _resolution_notes(
             "with equal times never excite each other."
         )
     for spec, mass in masses.items():
-        first = mass[:, 0].mean()
-        if (
-            spec.clock
-            and not spec.clock.tick
-            and first > _NOTABLE_IN_FIRST_CELL
-            and terms.share[spec.name] > _NOTABLE_SHARE
-        ):
+        first, is_notable = mass[:, 0].mean(), terms.share[spec.name] > _NOTABLE_SHARE
+        if spec.clock and not spec.clock.tick and first > _NOTABLE_IN_FIRST_CELL and is_notable:
             notes.append(
                 f"{first:.0%} of {spec.name}'s events fall in its first lag cell, under "
                 f"{in_words(spec.clock.edges[1], timeline)}, within which lags are not resolved."

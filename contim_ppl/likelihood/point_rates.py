@@ -101,9 +101,8 @@ class TermAtPoints:
         self.spec, self.points, relation = spec, points, spec.relation
         self.parents: LabelledParents | None = None
         self._ways = 1 if tables.events.directed else 2
-        self._shares = (
-            shares(relation.free[0], spec.partners) if relation and spec.partners else None
-        )
+        free = relation.free if relation else ()
+        self._shares = shares(free[0], spec.partners) if spec.partners else None
         self._excited, self._place, self._kernel_row = points, None, None
         if relation is None:
             self._kernel_row = tables.cells(points, spec.clock)

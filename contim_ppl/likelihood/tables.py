@@ -87,13 +87,12 @@ class Tables:
 
         relation, clock, rules = spec.relation, spec.clock, spec.partners
         lags = relation, clock, relation and relation.by_sender and spec.components
+        end = relation.free[0] if relation and rules else None
         return TermLayout(
             spec.components,
             column(lags, Tables.lag_counts, spec) if relation else None,
             column(clock, Tables.cells, clock) if clock and not relation else None,
-            column((relation.free, rules), Tables.shares, relation.free[0], rules)
-            if relation and rules
-            else None,
+            column((end, rules), Tables.shares, end, rules) if rules else None,
             column(spec.groups, Tables.groups, spec.groups) if spec.groups else None,
         )
 

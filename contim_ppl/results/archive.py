@@ -72,9 +72,7 @@ def _header(file: BinaryIO) -> tuple[int | None, int | None]:
 def _decoded(file: BinaryIO, checksum: int | None, kinds: Sequence[type]) -> Any:
     def group(name: str) -> xr.Dataset:
         file.seek(0)
-        as_stored: Any = dict.fromkeys(
-            ["decode_times", "decode_timedelta", "mask_and_scale"], False
-        )
+        as_stored: Any = {"decode_times": False, "decode_timedelta": False, "mask_and_scale": False}
         return xr.load_dataset(file, group=name, engine="h5netcdf", **as_stored)
 
     draws, pools = _draws(group("posterior")), _draws(group(_GROUP))

@@ -1,8 +1,5 @@
 """One rate that stands for many draws."""
 
-import dataclasses
-
-import jax
 import numpy as np
 
 from contim_ppl.building.rate import Rate
@@ -19,13 +16,10 @@ def average_rate(draws: Rate) -> Rate:
     factor's shape is averaged with the component's size as weight, which keeps all its margins.
     """
     level = None if draws.rhythm is None else draws.rhythm.mean(axis=1, keepdims=True)
-    rest = dataclasses.replace(
-        draws, factors=(), rhythm=None if level is None else draws.rhythm / level
-    )
-    return dataclasses.replace(
-        jax.tree.map(lambda array: array.mean(axis=0), rest),
-        factors=tuple(_average_factors(factors, level) for factors in draws.factors),
-    )
+    rhythm = None if level is None else (draws.rhythm / level).mean(axis=0)
+    probs = None if draws.label_probs is None else draws.label_probs.mean(axis=0)
+    factors = tuple(_average_factors(own, level) for own in draws.factors)
+    return Rate(draws.specs, factors, draws.rhythm_clock, rhythm, probs)
 
 
 def _average_factors(draws: Factors, level: np.ndarray | None) -> Factors:
@@ -36,11 +30,8 @@ def _average_factors(draws: Factors, level: np.ndarray | None) -> Factors:
         for slot, table in tables.items()
     }
     size = np.maximum(product(draws.scale, level, *means.values()), _TINY)
-    weight = size / size.sum(axis=0)
-    shapes = {
-        slot: np.einsum(
-            f"d{indices[slot]},dk->{indices[slot]}", table, weight / np.maximum(means[slot], _TINY)
-        )
-        for slot, table in tables.items()
-    }
+    shapes = {}
+    for slot, table in tables.items():
+        weight = size / size.sum(axis=0) / np.maximum(means[slot], _TINY)
+        shapes[slot] = np.einsum(f"d{indices[slot]},dk->{indices[slot]}", table, weight)
     return Slots(size.mean(axis=0), *map(shapes.get, indices))

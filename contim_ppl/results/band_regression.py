@@ -48,13 +48,9 @@ class BandRegression:
         """The most probable multipliers. Each is drawn to the common one by so many events."""
         expected = expected_events(self.exposures.under(rate.rhythm), rate, self._labels)
         size = max(own.max() for own in self._parts) + 1
-        totals = np.sum(
-            [
-                np.bincount(np.broadcast_to(part, own.shape[1]), own.sum(axis=0), size)
-                for part, own in zip(self._parts, expected, strict=True)
-            ],
-            axis=0,
-        )
+        totals = np.zeros(size)
+        for part, own in zip(self._parts, expected, strict=True):
+            totals += np.bincount(np.broadcast_to(part, own.shape[1]), own.sum(axis=0), size)
         used = np.flatnonzero(totals > 0)
         parts = [rate.reweighted([own == number for own in self._parts]) for number in used]
         batches = in_batches(parts, self.exposures.risk)

@@ -74,15 +74,8 @@ def unconfounded(
     if refit.log_likelihood - regression.fitted(own).log_likelihood < _CLEARLY_BETTER:
         return kernels
     met = lag_exposures(regression.exposures, rival.draw(None))
-    return {
-        term: _rescaled(
-            KernelDraws(clock, kernels[term].draws, met[term]),
-            refit.events[term],
-            parts[term],
-            horizon,
-        )
-        for term, clock in clocks.items()
-    }
+    whole = {n: KernelDraws(clock, kernels[n].draws, met[n]) for n, clock in clocks.items()}
+    return {n: _rescaled(kernel, refit.events[n], parts[n], horizon) for n, kernel in whole.items()}
 
 
 def _rescaled(

@@ -70,9 +70,8 @@ def derived_variables(
         expected.append((height * exposure).sum(axis=(1, 2)))
         profile = (spec.clock.envelope if spec.clock else 1.0) * met.rhythm
         # Exposure over time is the weight of a typical trigger, or of all pairs together.
-        curves = (
-            height * profile * (exposure.sum(axis=2, keepdims=True) / (met.time @ profile or 1))
-        )
+        weight = exposure.sum(axis=2, keepdims=True) / (met.time @ profile or 1)
+        curves = height * profile * weight
         if spec.relation and spec.clock:
             offspring.append((curves @ np.diff(spec.clock.edges)).sum(axis=1))
         else:
@@ -115,13 +114,10 @@ def with_chains(
     variables: dict[str, tuple[tuple[str, ...], np.ndarray]], coords: dict[str, Any], chains: int
 ) -> xr.Dataset:
     """A dataset from arrays whose first axis holds one chain after another."""
-    arrays = {
-        name: (
-            ("chain", "draw", *dims),
-            values.reshape(chains, len(values) // chains, *values.shape[1:]),
-        )
-        for name, (dims, values) in variables.items()
-    }
+    arrays = {}
+    for name, (dims, values) in variables.items():
+        shape = chains, len(values) // chains, *values.shape[1:]
+        arrays[name] = ("chain", "draw", *dims), values.reshape(shape)
     sizes = {d: n for dims, own in arrays.values() for d, n in zip(dims, own.shape, strict=True)}
     return xr.Dataset(arrays, {dim: coords.get(dim, np.arange(n)) for dim, n in sizes.items()})
 

@@ -22,18 +22,8 @@ from contim_ppl.data.timeline import Timeline
 from contim_ppl.results.alignment import Family
 
 # A file can name these classes and no others.
-_PARTS = (
-    Clock,
-    EdgeEvents,
-    EventStreams,
-    Family,
-    Partners,
-    Rate,
-    Relation,
-    Slots,
-    TermSpec,
-    Timeline,
-)
+_OF_EVENTS = EdgeEvents, EventStreams, Timeline
+_PARTS = *_OF_EVENTS, Clock, Family, Partners, Rate, Relation, Slots, TermSpec
 _POOL_OF_KIND = {"b": "uint8", "M": "int64", "m": "int64"}  # netCDF lacks these types
 _PROBES = 8  # entries by which a draw is recognised, before it is compared in full
 

@@ -65,14 +65,9 @@ class Posterior:
     def posterior(self) -> xr.Dataset:
         """The sites and the derived variables together. A site keeps a name that both have."""
         derived = self.derived.drop_vars(list(self.sites.data_vars), errors="ignore")
-        clashing = [
-            dim
-            for dim in derived.dims
-            if dim in self.sites.variables and not derived[dim].equals(self.sites[dim])
-        ]
-        return self.sites.merge(
-            derived.rename({dim: f"rate_{dim}" for dim in clashing}), join="exact"
-        )
+        shared = [dim for dim in derived.dims if dim in self.sites.variables]
+        renamed = {dim: f"rate_{dim}" for dim in shared if not derived[dim].equals(self.sites[dim])}
+        return self.sites.merge(derived.rename(renamed), join="exact")
 
     @cached_property
     def idata(self) -> Any:
@@ -126,9 +121,8 @@ class Posterior:
 
     def prediction(self, events: Any) -> Prediction:
         """The posterior-mean rate on some events, given those with earlier timestamps."""
-        members = (
-            [self.mean_rate] if self.mean_rate else map(self.rates.draw, range(self.num_rates))
-        )
+        draws = map(self.rates.draw, range(self.num_rates))
+        members = [self.mean_rate] if self.mean_rate else draws
         return Prediction([own.reweighted(self.scoring) for own in members], self.in_ticks(events))
 
     def log_likelihood(self, events: Any) -> float:

@@ -24,7 +24,8 @@ _OPTIONS: dict[str, Any] = {
 
 def inner(function: F, **options: Any) -> F:
     """A function that only compiled code calls. Import it by name, so that `compiled` sees it."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS | options)(function)  # type: ignore[return-value]
+    options |= _OPTIONS | {"no_cpython_wrapper": True}
+    return numba.njit(**options)(function)  # type: ignore[return-value]
 
 
 def inner_in_place(function: F) -> F:

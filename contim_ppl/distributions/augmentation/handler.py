@@ -91,9 +91,8 @@ class _Augmentation:
             chosen = jax.nn.one_hot(cause - first[term], spec.components)
             count = jax.ops.segment_sum(chosen, cell, spec.clock.size).T
             marks = numpyro.sample(f"{spec.name}_marks", PolyaGamma(count).to_event())
-            thinned = numpyro.sample(
-                f"{spec.name}_thinned", MarkedPoisson(jnp.maximum(expected[term], 0)).to_event()
-            )
+            unthinned = MarkedPoisson(jnp.maximum(expected[term], 0))
+            thinned = numpyro.sample(f"{spec.name}_thinned", unthinned.to_event())
             total += _log_weight(count, marks, latent)
             total += _log_weight(thinned[..., 0], thinned[..., 1], -latent)
         return total
@@ -102,9 +101,7 @@ class _Augmentation:
         """The rate of each event's cause from each lag cell; a background's is all in cell 0."""
         rate = self.rate
         sizes = {n: s.clock.size for n, s in enumerate(rate.specs) if s.relation and s.clock}
-        is_lagged = np.repeat(
-            [spec.relation is not None for spec in rate.specs], [s.components for s in rate.specs]
-        )
+        is_lagged = np.concatenate([np.full(s.components, bool(s.relation)) for s in rate.specs])
 
         def one(cell: Array) -> Array:
             curves = {n: rate.factors[n].curve * (np.arange(c) == cell) for n, c in sizes.items()}

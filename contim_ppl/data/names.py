@@ -9,19 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from contim_ppl.data.columns import (
-    all_match,
-    as_column,
-    blocks,
-    cast_or_none,
-    is_text,
-    made_of,
-    map_blocks,
-    matches,
-    null_rows,
-    text_bytes,
-    trimmed,
-)
+from contim_ppl.data import columns as arrow
 from contim_ppl.data.messages import RowError, some
 
 _CANONICAL_INTEGER = r"^(0|-?[1-9][0-9]*)$"
@@ -29,30 +17,30 @@ _WIDENED_INTEGER = r"^(0|-?[1-9][0-9]*)\.0$"
 _ROUNDED_ID = r"^\d([.,]\d+)?E\+[1-9]\d$"
 
 
-def as_labels(values: Any, name: str) -> pa.ChunkedArray:
-    """A column of labels: integers if all are written as integers, else text; blanks are null."""
-    column = as_column(values, name)
+def as_names(values: Any, name: str) -> pa.ChunkedArray:
+    """A column of names: integers if all are written as integers, else text; blanks are null."""
+    column = arrow.as_column(values, name)
     if pa.types.is_floating(column.type):
         column = _from_floats(column, name)
     if pa.types.is_integer(column.type):
         fits = column.type != pa.uint64() or (pc.max(column).as_py() or 0) < 2**63
         return column.cast(pa.int64()) if fits and column.type != pa.int32() else column
-    if not is_text(column):
+    if not arrow.is_text(column):
         column = column.cast(pa.large_string())
     if not _all_plain_digits(column):
-        column = _composed(trimmed(column))
-        if not all_match(column, _CANONICAL_INTEGER):
+        column = _composed(arrow.trimmed(column))
+        if not arrow.all_match(column, _CANONICAL_INTEGER):
             return column
-    integers = cast_or_none(column, pa.int32(), pa.int64(), pa.uint64())
+    integers = arrow.cast_or_none(column, pa.int32(), pa.int64(), pa.uint64())
     return column if integers is None else integers
 
 
-def index_labels(*columns: pa.ChunkedArray) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The sorted distinct labels of columns with no nulls, and each column's int32 indices."""
+def index_names(*columns: pa.ChunkedArray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The sorted distinct names of columns with no nulls, and each column's int32 indices."""
     # A table that once had a blank cell writes that column's ids as 1.0, 2.0.
-    if all(all_match(column, _WIDENED_INTEGER) for column in columns if is_text(column)):
+    if all(arrow.all_match(text, _WIDENED_INTEGER) for text in filter(arrow.is_text, columns)):
         columns = tuple(
-            as_labels(pc.utf8_slice_codeunits(c, 0, -2), "labels") if is_text(c) else c
+            as_names(pc.utf8_slice_codeunits(c, 0, -2), "labels") if arrow.is_text(c) else c
             for c in columns
         )
     filled = [column for column in columns if len(column)]
@@ -62,40 +50,40 @@ def index_labels(*columns: pa.ChunkedArray) -> tuple[np.ndarray, list[np.ndarray
             return _index_dense(columns, min(bounds), max(bounds))
     joined = _concatenate(columns)
     encoded = joined.dictionary_encode().combine_chunks()
-    if is_text(joined):
+    if arrow.is_text(joined):
         _check_names(encoded.dictionary)
     order = pc.sort_indices(encoded.dictionary).to_numpy()
     rank = np.empty(len(order), np.int32)
     rank[order] = np.arange(len(order))
     ends = np.cumsum([len(column) for column in columns])
-    labels = encoded.dictionary.to_numpy(zero_copy_only=False)[order]
-    return labels, np.split(rank[encoded.indices.to_numpy()], ends[:-1])
+    names = encoded.dictionary.to_numpy(zero_copy_only=False)[order]
+    return names, np.split(rank[encoded.indices.to_numpy()], ends[:-1])
 
 
-def listed_labels(values: Any, name: str) -> pa.ChunkedArray:
-    """Labels that the user lists, or 0 to n - 1 for a count n."""
+def listed_names(values: Any, name: str) -> pa.ChunkedArray:
+    """Names that the user lists, or 0 to n - 1 for a count n."""
     if values is None or isinstance(values, int | np.integer):
         return pa.chunked_array([np.arange(values or 0)])
-    column = as_labels(values, name)
-    if column.null_count:
-        raise ValueError(str(RowError(f"{name} has no label in {{rows}}.", null_rows(column))))
+    column = as_names(values, name)
+    if len(blank := arrow.null_rows(column)):
+        raise ValueError(str(RowError(f"{name} has no label in {{rows}}.", blank)))
     return column
 
 
-def find_labels(known: np.ndarray, wanted: Any) -> np.ndarray:
-    """Position in `known` of each label in the flat `wanted`, or -1."""
-    have, want = as_column(known, "labels"), as_labels(wanted, "labels")
+def find_names(known: np.ndarray, wanted: Any) -> np.ndarray:
+    """Position in `known` of each name in the flat `wanted`, or -1."""
+    have, want = arrow.as_column(known, "labels"), as_names(wanted, "labels")
     joined = _concatenate([have, want])
     found = pc.index_in(joined[len(have) :], joined[: len(have)].combine_chunks())
     return found.fill_null(-1).to_numpy()
 
 
-def label_index(known: np.ndarray, wanted: Any, noun: str) -> np.ndarray:
-    """Positions of labels, in the shape of `wanted`; an unknown label is an error."""
+def name_index(known: np.ndarray, wanted: Any, noun: str) -> np.ndarray:
+    """Positions of names, in the shape of `wanted`; an unknown one is an error."""
     if isinstance(wanted, set | frozenset | Mapping) or not np.isscalar(wanted):
         wanted = wanted if hasattr(wanted, "__array__") else list(wanted)
     array = np.asarray(wanted, dtype=None if hasattr(wanted, "__array__") else object)
-    index = find_labels(known, array.ravel())
+    index = find_names(known, array.ravel())
     if (index < 0).any():
         unknown = pd.unique(array.ravel()[index < 0])
         raise ValueError(
@@ -105,29 +93,29 @@ def label_index(known: np.ndarray, wanted: Any, noun: str) -> np.ndarray:
     return index.reshape(array.shape)
 
 
-def extend_labels(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def extend_names(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`first` followed by what only `second` has, and the place of `second` in that."""
-    place = find_labels(first, second).astype(np.int32)
+    place = find_names(first, second).astype(np.int32)
     is_new = place < 0
     if not is_new.any():
         return first, place
     place[is_new] = len(first) + np.arange(is_new.sum())
-    parts = [as_column(first, "labels"), as_column(second[is_new], "labels")]
+    parts = [arrow.as_column(first, "labels"), arrow.as_column(second[is_new], "labels")]
     return _concatenate(parts).to_numpy(), place
 
 
-def values_by_label(known: np.ndarray, values: Any, noun: str) -> np.ndarray:
-    """Reorder a mapping, series or frame indexed by label; extra labels are ignored."""
+def values_by_name(known: np.ndarray, values: Any, noun: str) -> np.ndarray:
+    """Reorder a mapping, series or frame indexed by name; extra names are ignored."""
     if isinstance(values, Mapping):
-        labels, table = list(values), np.asarray(list(values.values()))
+        names, table = list(values), np.asarray(list(values.values()))
     elif isinstance(values, pd.Series | pd.DataFrame):
-        labels, table = values.index, values.to_numpy()
+        names, table = values.index, values.to_numpy()
     else:
         raise TypeError(
             f"Give a dict, or a pandas Series or DataFrame indexed by {noun} label, "
             f"not {type(values).__name__}."
         )
-    place = find_labels(known, labels)
+    place = find_names(known, names)
     rows = np.flatnonzero(place >= 0)
     repeated = np.bincount(place[rows], minlength=len(known)) > 1
     if repeated.any():
@@ -142,10 +130,10 @@ def values_by_label(known: np.ndarray, values: Any, noun: str) -> np.ndarray:
 
 
 def _all_plain_digits(text: pa.ChunkedArray) -> bool:
-    """A quick test for the commonest labels: digits with no leading zero."""
-    if text.null_count or not made_of(text, "0", "9"):
+    """A quick test for the commonest names: digits with no leading zero."""
+    if text.null_count or not arrow.made_of(text, "0", "9"):
         return False
-    for data, offsets in text_bytes(text):
+    for data, offsets in arrow.text_bytes(text):
         lengths = np.diff(offsets)
         if not lengths.all() or (lengths[data.take(offsets[:-1]) == ord("0")] > 1).any():
             return False
@@ -154,7 +142,7 @@ def _all_plain_digits(text: pa.ChunkedArray) -> bool:
 
 def _composed(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """Spell one way what looks the same: accents as macOS stores them, and no-break spaces."""
-    if made_of(text, "\0", "\x7f"):
+    if arrow.made_of(text, "\0", "\x7f"):
         return text
     encoded = text.dictionary_encode().combine_chunks()
     spaced = pc.replace_substring(encoded.dictionary, "\N{NO-BREAK SPACE}", " ")
@@ -163,7 +151,7 @@ def _composed(text: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _check_names(names: pa.Array) -> None:
-    if len(rounded := names.filter(matches(names, _ROUNDED_ID))):
+    if len(rounded := names.filter(arrow.matches(names, _ROUNDED_ID))):
         raise ValueError(
             f"Labels like {rounded[0].as_py()!r} are long ids that a spreadsheet has rounded, so "
             "different ids may have merged. Export them again with the column formatted as text."
@@ -182,7 +170,7 @@ def _from_floats(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
 
 
 def _concatenate(columns: Any) -> pa.ChunkedArray:
-    """Join columns of labels: as integers if one type holds them all, else as text."""
+    """Join columns of names: as integers if one type holds them all, else as text."""
     filled = [column for column in columns if len(column)]
     kinds = {column.type for column in filled}
     if all(map(pa.types.is_signed_integer, kinds)):
@@ -202,12 +190,12 @@ def _index_dense(
     """Index integers of a narrow range by table look-up, which is far quicker than hashing."""
     is_used = np.zeros(high - low + 1, bool)
     for column in columns:
-        for block in blocks(column):
+        for block in arrow.blocks(column):
             is_used[np.subtract(block, low, dtype=np.intp)] = True
     rank = np.cumsum(is_used, dtype=np.int32) - np.int32(1)
 
     def look_up(block: np.ndarray) -> np.ndarray:
         return rank.take(np.subtract(block, low, dtype=np.intp))
 
-    indices = [map_blocks(look_up, column, np.int32) for column in columns]
+    indices = [arrow.map_blocks(look_up, column, np.int32) for column in columns]
     return np.flatnonzero(is_used) + low, indices
