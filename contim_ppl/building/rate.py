@@ -131,6 +131,11 @@ class Rate:
         skipped = self.labelled_reply
         return [item for index, item in enumerate(per_term) if index != skipped]
 
+    def without_labelled_reply(self) -> "Rate":
+        """The rate of the `unlabelled` terms."""
+        specs, factors = (tuple(self.unlabelled(own)) for own in (self.specs, self.factors))
+        return dataclasses.replace(self, specs=specs, factors=factors)
+
     def rhythm_at(self, t: np.ndarray, timeline: Any) -> Array:
         """The rhythm at model times; ones if there is none."""
         if self.rhythm_clock is None:

@@ -140,8 +140,8 @@ class Triggers:
         counts = self.lag_counts(key, t, clock)
         point, cell = np.nonzero(counts)
         size = counts[point, cell].astype(np.int64)
-        nearer = np.cumsum(size) - size
-        stop = self.before(key, t)[1][point] - nearer + nearer[np.searchsorted(point, point)]
+        earlier = np.cumsum(total := counts.sum(axis=1, dtype=np.int64)) - total
+        stop = (self.before(key, t)[1] + earlier)[point] - np.cumsum(size) + size
         return point, cell, stop - size, stop
 
 

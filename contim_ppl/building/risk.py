@@ -117,6 +117,8 @@ class RiskSet:
 
     def can_meet(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """Whether two different nodes are both there for some of the window. They broadcast."""
+        if not self.changes:
+            return (i != j) & (self.events.t_start < self.events.t_end)
         i, j = np.broadcast_arrays(i, j)
         t = np.maximum(self.join[i], self.join[j])
         can = np.asarray((i != j) & (t < np.minimum(self.leave[i], self.leave[j])))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl.building.relations import Edges, Triggers
+from contim_ppl.building.relations import PAIR, Edges, Triggers
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.ordering import group_numbers
@@ -56,7 +56,7 @@ def order_within(events: EdgeEvents, tick: float) -> TickOrder:
 
 def _is_busy(edges: Edges, num_nodes: int, tick: float) -> bool:
     """Whether most events are of a pair that also had several in each of the two ticks before."""
-    pair = edges.key(("sender", "receiver"), num_nodes)
+    pair = edges.key(PAIR, num_nodes)
     triggers = Triggers(pair, edges.t)
     earlier = [triggers.before(pair, edges.t - ticks * tick)[1] for ticks in (2.5, 1.5, 0.5)]
     return bool(np.mean((np.diff(earlier, axis=0) > 1).all(axis=0)) > 0.5)

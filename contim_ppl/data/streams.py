@@ -338,13 +338,10 @@ class EventStreams(base.Events):
     def aligned_to(self, other: "EventStreams") -> Self:
         """The same events on `other`'s timeline, with its streams first and new ones after them."""
         streams, place = extend_names(other.streams, self.streams)
-        times = {
-            name: self.timeline.convert(getattr(self, name), other.timeline)
-            for name in ("t", "t_start", "t_end", "t_gap_start", "t_gap_end")
-        }
-        return self.replace(
-            timeline=other.timeline, streams=streams, stream_index=place[self.stream_index], **times
-        )
+        moved = ("t", "t_start", "t_end", "t_gap_start", "t_gap_end")
+        fields = {own: self.timeline.convert(getattr(self, own), other.timeline) for own in moved}
+        fields |= {"streams": streams, "stream_index": place[self.stream_index]}
+        return self.replace(timeline=other.timeline, **fields)
 
     def summary(self) -> Summary:
         """What was read: events, streams, span, resolution, ties and more, as a dict."""

@@ -45,8 +45,8 @@ class Tables(NamedTuple):
     terms: np.ndarray
     knots: np.ndarray
     integrals: np.ndarray
-    groups: np.ndarray
     pair: np.ndarray
+    groups: np.ndarray
     rules: np.ndarray
     label_sums: np.ndarray
     rhythm: np.ndarray

@@ -163,24 +163,14 @@ def _records(edges: Edges, before: int, after: int) -> np.ndarray:
     return rows
 
 
-class _Flat:
-    """Arrays that are to lie end to end."""
-
-    def __init__(self, dtype: type) -> None:
-        self._dtype, self._parts = dtype, list[np.ndarray]()
-
-    def add(self, part: Array) -> int:
-        """Append a part, and return where it will begin."""
-        self._parts.append(np.asarray(part, self._dtype).ravel())
-        return sum(map(len, self._parts[:-1]))
-
-    def joined(self) -> np.ndarray:
-        return np.concatenate(self._parts)
+def _append(parts: list[np.ndarray], part: Array) -> int:
+    """Add to some arrays that are to lie end to end, and return where the part will begin."""
+    parts.append(np.ravel(part))
+    return sum(map(len, parts[:-1]))
 
 
 def _tables(rate: Rate, events: EdgeEvents, ends: np.ndarray, weights: np.ndarray) -> Tables:
-    terms = []
-    knots, integrals, pair, groups, rules = map(_Flat, [np.float64] * 3 + [np.int64] * 2)
+    terms, (knots, integrals, pair, groups, rules) = [], (list[np.ndarray]() for _ in range(5))
     rhythm, *steps = _rhythm(rate, events)
     # An undirected pair is proposed both ways round.
     peak, starts = rhythm.max() / (1 if events.directed else 2), dict[Clock | None, int]()
@@ -188,8 +178,9 @@ def _tables(rate: Rate, events: EdgeEvents, ends: np.ndarray, weights: np.ndarra
         is_background, size = spec.relation is None, spec.components
         cuts, level = _step_function(spec, factors, events)
         if spec.clock not in starts:
-            starts[spec.clock] = knots.add(cuts)
+            starts[spec.clock] = _append(knots, cuts)
         highest = 1.0 if factors.pair is None else factors.pair.max(axis=(0, 1))
+        sums = _running((level * np.diff(cuts)).T * (highest * peak))
         term = {
             "components": size,
             "cells": len(cuts) - 1,
@@ -199,13 +190,14 @@ def _tables(rate: Rate, events: EdgeEvents, ends: np.ndarray, weights: np.ndarra
             "by_label": spec.labelled and not is_background,
             "by_sender": bool(spec.relation and spec.relation.by_sender),
             "knots": starts[spec.clock],
-            "integrals": integrals.add(_running((level * np.diff(cuts)).T * (highest * peak))),
-            "groups": groups.add(spec.groups),
-            "pair": pair.add(() if factors.pair is None else factors.pair / (highest + _TINY)),
-            "rules": rules.add([rule.flags for rule in spec.partners]),
+            "integrals": _append(integrals, sums),
+            "groups": _append(groups, spec.groups),
+            "pair": _append(pair, () if factors.pair is None else factors.pair / (highest + _TINY)),
+            "rules": _append(rules, [rule.flags for rule in spec.partners]),
         }
         terms.append(tuple(term[name] for name in _TERM_FIELDS))
-    flats = [flat.joined() for flat in (knots, integrals, groups, pair, rules)]
+    flats = [np.concatenate(own, dtype=float) for own in (knots, integrals, pair)]
+    flats += [np.concatenate(own).astype(np.int64) for own in (groups, rules)]
     label_sums = _running(np.ones(1) if rate.label_probs is None else rate.label_probs)
     rest = label_sums, rhythm / (rhythm.max() + _TINY), *steps
     return Tables._make([ends, weights, np.array(terms, _TERM), *flats, *rest])
@@ -213,7 +205,7 @@ def _tables(rate: Rate, events: EdgeEvents, ends: np.ndarray, weights: np.ndarra
 
 def _node_tables(rate: Rate, risk: RiskSet) -> tuple[np.ndarray, np.ndarray]:
     """`Tables.ends` and `Tables.weights`."""
-    ends, weights = [], _Flat(np.float64)
+    ends, weights = [], list[np.ndarray]()
     for spec, factors in zip(rate.specs, rate.factors, strict=True):
         for end, able in risk.able.items():
             source, table, size = _source(spec, end), getattr(factors, end), spec.components
@@ -221,8 +213,8 @@ def _node_tables(rate: Rate, risk: RiskSet) -> tuple[np.ndarray, np.ndarray]:
                 table = np.ones((len(able), size)) if table is None else table
                 table = _running(table if able.all() else table * able[:, None])
             step = 0 if table is None else size
-            ends.append((source, weights.add(table if step else np.ones(size)), step))
-    return np.array(ends, _END).reshape(-1, 2), weights.joined()
+            ends.append((source, _append(weights, table if step else np.ones(size)), step))
+    return np.array(ends, _END).reshape(-1, 2), np.concatenate(weights, dtype=float)
 
 
 def _source(spec: TermSpec, end: End) -> int:

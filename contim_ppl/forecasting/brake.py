@@ -6,7 +6,7 @@ event at busy hours. Simulated freely they grow without bound, which no real nod
 
 import numpy as np
 
-from contim_ppl.building.relations import Edges
+from contim_ppl.building.relations import Edges, Triggers
 from contim_ppl.data.edges import EdgeEvents
 
 _LONG_CASCADE = 20  # events, below which a cascade is never stopped
@@ -17,11 +17,11 @@ _FEWEST_WINDOWS = 4  # a shorter past holds no fair record, so its pace is stret
 
 def node_limits(past: EdgeEvents, length: float, num_nodes: int) -> np.ndarray:
     """Each node's record: the most events that it took part in within any stretch this long."""
-    edges = Edges.of(past).at(slice(-_LATEST_EVENTS, None))
-    points = np.sort(np.append(edges.sender, edges.receiver) + 1j * np.tile(edges.t, 2))
-    within = np.searchsorted(points, points + 1j * length, "right") - np.arange(len(points))
-    records = np.zeros(num_nodes)
-    np.maximum.at(records, points.real.astype(int), within)
+    edges = Edges.of(past).at(slice(-_LATEST_EVENTS, None)).as_triggers(directed=False)
+    triggers = Triggers(edges.sender, edges.t)
+    node, records = edges.sender[triggers.order], np.zeros(num_nodes, np.int64)
+    stop = triggers.before(node, np.nextafter(triggers.t + length, np.inf))[1]
+    np.maximum.at(records, node, stop - np.arange(len(stop)))
     span = np.ptp(edges.t) if len(edges.t) else 0.0
     return np.maximum(records * max(_FEWEST_WINDOWS * length / (span or np.inf), 1), _LOWEST_LIMIT)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from contim_ppl.building.relations import Edges
+from contim_ppl.building.relations import PAIR, Edges
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.data.names import name_index
 from contim_ppl.forecasting.cascades import Futures, Sampling
@@ -172,8 +172,7 @@ class Forecast(CountForecast):
         """The sorted keys of the history's pairs, and then one above all keys."""
         events = self._window.everyone
         history = Edges.of(events).as_triggers(events.directed)
-        keys = np.unique(history.key(("sender", "receiver"), events.num_nodes))
-        return np.append(keys, events.num_nodes**2)
+        return np.append(np.unique(history.key(PAIR, events.num_nodes)), events.num_nodes**2)
 
     @cached_property
     def _all_pairs(self) -> PairForecast:

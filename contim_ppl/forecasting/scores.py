@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from contim_ppl.building.relations import Edges
+from contim_ppl.building.relations import PAIR, Edges
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.forecasting.forecast import Forecast
@@ -40,7 +40,7 @@ class LinkTask:
     def __init__(self, events: EdgeEvents, rng: np.random.Generator) -> None:
         self._events, self._risk, size = events, RiskSet(events), events.num_nodes
         came = Edges.of(events).at(self._risk.scored).as_triggers(events.directed)
-        self._linked = np.unique(came.key(("sender", "receiver"), size))
+        self._linked = np.unique(came.key(PAIR, size))
         is_there = np.isin(np.arange(size), self._risk.stays.owner)
         ends = [np.flatnonzero(able & is_there) for able in self._risk.able.values()]
         self._receivers = ends[1]

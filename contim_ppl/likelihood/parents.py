@@ -34,10 +34,10 @@ class LabelledParents:
         order = stable_order(start)
         covered = np.maximum.accumulate(np.append(0, (start + length)[order]))[:-1]
         fresh = np.maximum(start[order], covered)
-        entries = ranges(fresh, np.maximum((start + length)[order] - fresh, 0))
-        self.cell, position = np.divmod(entries, stride)
-        self.parent = triggers.order[position]
-        self._first = np.searchsorted(entries, start)
+        added = np.maximum((start + length)[order] - fresh, 0)
+        self.cell, position = np.divmod(ranges(fresh, added), stride)
+        self.parent, self._first = triggers.order[position], start.copy()
+        self._first[order] += np.cumsum(added) - added - fresh
         self._stop, self._point, self._run_cell = self._first + length, point, cell
         self._points = Grouping(point, len(points.t))
 

@@ -74,7 +74,7 @@ class Prediction:
             own = chunk.points
             return chunk.total(factors) * self.rhythm_at(own.t) * self.risk.allows(own)
 
-        return self._mean(evaluate, points, self.labels)
+        return self._mean(evaluate, points)
 
     def rhythm_at(self, t: np.ndarray) -> np.ndarray:
         """The mean rhythm at model times; ones if there is none."""
@@ -106,13 +106,16 @@ class Prediction:
         if reply is None:
             return None
         probs, spec = np.mean([m.label_probs for m in self._members], axis=0), self.specs[reply]
-        source = next(term for term, own in enumerate(self.specs) if own.labelled and own != spec)
+        rest = Prediction([own.without_labelled_reply() for own in self._members], self.events)
+        source, rest.tables = [own.labelled for own in rest.specs].index(True), self.tables
 
         def unreplied(chunk: PointRates, factors: Sequence[Factors]) -> np.ndarray:
             rates = chunk.by_term(factors)
-            return np.column_stack([rates.pop(source), np.hstack(rates).sum(axis=1)])
+            tied = rates.pop(source)
+            other = sum((own.sum(axis=1) for own in rates), np.zeros(len(tied)))
+            return np.column_stack([tied, other])
 
-        rates = self._mean(unreplied, points, np.zeros((len(points.t), len(probs))))
+        rates = rest._mean(unreplied, points)
         tied, other = rates[:, :-1], rates[:, -1]
         parents = LabelledParents(spec, self.events, points)
         kernels = np.mean([heights(spec, own.factors[reply]) for own in self.members], axis=0)
@@ -125,10 +128,10 @@ class Prediction:
         return labels
 
     @numerics()
-    def _mean(self, evaluate: Callable[..., Array], points: Edges, labels: Array) -> Array:
+    def _mean(self, evaluate: Callable[..., Array], points: Edges) -> Array:
         """The members' mean of what is evaluated for a chunk of points and a batch of factors."""
         count, size = len(self._members), min(len(self._members), batch_size(self.risk))
-        chunks: Any = PointRates.in_chunks(self._first, points, labels, self.tables, size)
+        chunks: Any = self.chunks(points, size)
         chunks = list(chunks) if count > size else chunks
         total = sum(
             np.concatenate([evaluate(chunk, batch.factors) for chunk in chunks])
