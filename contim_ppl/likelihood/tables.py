@@ -1,7 +1,7 @@
 """What the pass needs to know about each event, worked out once."""
 
 from collections.abc import Hashable, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ class Tables:
     def __init__(self, specs: Sequence[TermSpec], risk: RiskSet) -> None:
         self.risk, self.events = risk, risk.events
         self._tick = Rate(tuple(specs), ()).tick
-        self.triggers = cache(partial(Triggers.of, risk.events))  # by the ends that are their key
+        self._triggers: dict[tuple[End, ...], Triggers] = {}
         self._running: dict[TermSpec, np.ndarray] = {}
         self._recipes: dict[Hashable, tuple[Any, ...]] = {}
         self.layout = tuple(self._lay_out(spec) for spec in specs)
@@ -44,6 +44,12 @@ class Tables:
         ways = [points] if self.events.directed else [points, points.flipped()]
         recipes = self._recipes.values()
         return [[padded(f(self, way, *rest), rows) for f, *rest in recipes] for way in ways]
+
+    def triggers(self, ends: tuple[End, ...]) -> Triggers:
+        """The events as triggers, keyed by the nodes at some ends."""
+        if ends not in self._triggers:
+            self._triggers[ends] = Triggers.of(self.events, ends)
+        return self._triggers[ends]
 
     def lag_counts(self, points: Edges, spec: TermSpec) -> np.ndarray:
         """Possible parents in each lag cell: shape (points, cells), or (points, senders, cells)."""

@@ -1,5 +1,6 @@
 """What a user relies on: no look-ahead, new nodes, the level, explosions, and clear errors."""
 
+import pickle
 import tracemalloc
 
 import matplotlib
@@ -249,3 +250,9 @@ def test_draws_of_a_sampler_forecast_like_their_exact_simulations():
     assert (
         abs(came - probability) <= 4 * np.sqrt(probability * (1 - probability) / 1000) + 0.02
     ).all()
+
+
+def test_a_forecast_can_be_pickled():
+    fit, events = known("labels")
+    forecast = fit.forecast(events, 30, 33, num_samples=20)
+    assert pickle.loads(pickle.dumps(forecast)).expected(0, 1) == forecast.expected(0, 1)
