@@ -14,7 +14,7 @@ from contim_ppl.building.terms import Factors, TermSpec
 from contim_ppl.data.edges import EdgeEvents
 from contim_ppl.data.ordering import sort_edges
 from contim_ppl.distributions import branching
-from contim_ppl.distributions.branching import EVENT, ContactLists, Presence, Tables, branch
+from contim_ppl.distributions.branching import EVENT, ContactLists, Tables, branch
 from contim_ppl.likelihood.event_pass import heights
 from contim_ppl.support.arrays import Array
 
@@ -82,7 +82,6 @@ class Simulator:
         self._rate, self._risk, self._rng = rate, risk, rng
         self._max_events, self._count = int(max_events), 0
         self._tables = _tables(rate, risk.events, *_node_tables(rate, risk))
-        self._presence = _presence(risk)
 
     def with_curves(self, rate: Rate, max_events: int) -> "Simulator":
         """A new simulator for a rate with the same node weights, which are not copied again."""
@@ -96,28 +95,20 @@ class Simulator:
         history = Edges.of(self._risk.events).at(self._risk.history)
         if history_labels is None and (probs := self._rate.label_probs) is not None:
             history_labels = draw_labels(np.tile(probs, (len(history.t), 1)), self._rng)
-        return self._branch(history, history_labels, None, True, 1.0)
+        return self.offspring(history, history_labels, None, with_background=True)
 
     def offspring(
         self,
         parents: Edges,
         labels: np.ndarray | None,
-        contacts: ContactLists,
+        contacts: ContactLists | None,
         with_background: bool = False,
         boost: float = 1.0,
     ) -> SimulatedEvents:
-        """One generation, at `boost` times the rate. Partner rules read only the given contacts."""
-        return self._branch(parents, labels, contacts, with_background, boost)
+        """One generation at `boost` times the rate, whose partner rules read the given contacts.
 
-    def _branch(
-        self,
-        parents: Edges,
-        labels: np.ndarray | None,
-        contacts: ContactLists | None,
-        with_background: bool,
-        boost: float,
-    ) -> SimulatedEvents:
-        """With no contacts given, all generations. A run that outgrows its room is replayed."""
+        With no contacts given, all generations. A run that outgrows its room is replayed.
+        """
         events, given, cap = self._risk.events, 1 + len(parents.t), self._max_events - self._count
         room, state = 2 * (given + len(events)) + _SPARE_ROWS, self._rng.bit_generator.state
         options = given, with_background, contacts is None, float(boost), self._max_events
@@ -126,7 +117,7 @@ class Simulator:
             rows, heap = _records(parents, 1, room), np.empty(room, EVENT)
             rows["label"][1:given] = 0 if labels is None else labels
             lists = contacts or contact_lists(parents, events.num_nodes, room)
-            stop = branch(self._tables, self._presence, lists, rows, *options, heap, self._rng)
+            stop = branch(self._tables, self._risk.presence, lists, rows, *options, heap, self._rng)
             if stop >= 0:
                 break
             if stop == branching.EXPLODED or room == cap:
@@ -172,24 +163,14 @@ def _records(edges: Edges, before: int, after: int) -> np.ndarray:
     return rows
 
 
-class _Flat:
-    """Arrays that are to lie end to end."""
-
-    def __init__(self, dtype: type) -> None:
-        self._dtype, self._parts = dtype, list[np.ndarray]()
-
-    def add(self, part: Array) -> int:
-        """Append a part, and return where it will begin."""
-        self._parts.append(np.asarray(part, self._dtype).ravel())
-        return sum(map(len, self._parts[:-1]))
-
-    def joined(self) -> np.ndarray:
-        return np.concatenate(self._parts)
+def _append(parts: list[np.ndarray], part: Array) -> int:
+    """Add to some arrays that are to lie end to end, and return where the part will begin."""
+    parts.append(np.ravel(part))
+    return sum(map(len, parts[:-1]))
 
 
 def _tables(rate: Rate, events: EdgeEvents, ends: np.ndarray, weights: np.ndarray) -> Tables:
-    terms = []
-    knots, integrals, pair, groups, rules = map(_Flat, [np.float64] * 3 + [np.int64] * 2)
+    terms, (knots, integrals, pair, groups, rules) = [], (list[np.ndarray]() for _ in range(5))
     rhythm, *steps = _rhythm(rate, events)
     # An undirected pair is proposed both ways round.
     peak, starts = rhythm.max() / (1 if events.directed else 2), dict[Clock | None, int]()
@@ -197,8 +178,9 @@ def _tables(rate: Rate, events: EdgeEvents, ends: np.ndarray, weights: np.ndarra
         is_background, size = spec.relation is None, spec.components
         cuts, level = _step_function(spec, factors, events)
         if spec.clock not in starts:
-            starts[spec.clock] = knots.add(cuts)
+            starts[spec.clock] = _append(knots, cuts)
         highest = 1.0 if factors.pair is None else factors.pair.max(axis=(0, 1))
+        sums = _running((level * np.diff(cuts)).T * (highest * peak))
         term = {
             "components": size,
             "cells": len(cuts) - 1,
@@ -208,15 +190,14 @@ def _tables(rate: Rate, events: EdgeEvents, ends: np.ndarray, weights: np.ndarra
             "by_label": spec.labelled and not is_background,
             "by_sender": bool(spec.relation and spec.relation.by_sender),
             "knots": starts[spec.clock],
-            "integrals": integrals.add(_running((level * np.diff(cuts)).T * (highest * peak))),
-            "groups": groups.add(spec.groups),
-            "pair": pair.add(() if factors.pair is None else factors.pair / (highest + _TINY)),
-            "rules": rules.add(
-                [(r.size, r.kind == "shared", r.kind == "active") for r in spec.partners]
-            ),
+            "integrals": _append(integrals, sums),
+            "groups": _append(groups, spec.groups),
+            "pair": _append(pair, () if factors.pair is None else factors.pair / (highest + _TINY)),
+            "rules": _append(rules, [rule.flags for rule in spec.partners]),
         }
         terms.append(tuple(term[name] for name in _TERM_FIELDS))
-    flats = [flat.joined() for flat in (knots, integrals, groups, pair, rules)]
+    flats = [np.concatenate(own, dtype=float) for own in (knots, integrals, pair)]
+    flats += [np.concatenate(own).astype(np.int64) for own in (groups, rules)]
     label_sums = _running(np.ones(1) if rate.label_probs is None else rate.label_probs)
     rest = label_sums, rhythm / (rhythm.max() + _TINY), *steps
     return Tables._make([ends, weights, np.array(terms, _TERM), *flats, *rest])
@@ -224,7 +205,7 @@ def _tables(rate: Rate, events: EdgeEvents, ends: np.ndarray, weights: np.ndarra
 
 def _node_tables(rate: Rate, risk: RiskSet) -> tuple[np.ndarray, np.ndarray]:
     """`Tables.ends` and `Tables.weights`."""
-    ends, weights = [], _Flat(np.float64)
+    ends, weights = [], list[np.ndarray]()
     for spec, factors in zip(rate.specs, rate.factors, strict=True):
         for end, able in risk.able.items():
             source, table, size = _source(spec, end), getattr(factors, end), spec.components
@@ -232,8 +213,8 @@ def _node_tables(rate: Rate, risk: RiskSet) -> tuple[np.ndarray, np.ndarray]:
                 table = np.ones((len(able), size)) if table is None else table
                 table = _running(table if able.all() else table * able[:, None])
             step = 0 if table is None else size
-            ends.append((source, weights.add(table if step else np.ones(size)), step))
-    return np.array(ends, _END).reshape(-1, 2), weights.joined()
+            ends.append((source, _append(weights, table if step else np.ones(size)), step))
+    return np.array(ends, _END).reshape(-1, 2), np.concatenate(weights, dtype=float)
 
 
 def _source(spec: TermSpec, end: End) -> int:
@@ -273,13 +254,3 @@ def _running(values: np.ndarray) -> np.ndarray:
     sums = np.zeros((len(values) + 1, *values.shape[1:]))
     np.cumsum(values, axis=0, out=sums[1:])
     return sums
-
-
-def _presence(risk: RiskSet) -> Presence:
-    events, turns, bounds = risk.events, risk.periods, np.array([0, risk.periods.size])
-    if risk.changes:
-        turns = np.vstack([turns, np.column_stack(risk.stays[1:])])
-        first = np.searchsorted(risk.stays.owner, np.arange(events.num_nodes + 1))
-        bounds = np.append(0, bounds[1] + 2 * first)
-    able = np.array(list(risk.able.values()))
-    return Presence(turns.flatten(), bounds, able, events.t_start, events.t_end, events.directed)

@@ -7,20 +7,14 @@ share a posterior draw are simulated as one, and its roots are dealt out among t
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from contim_ppl.building.partners import ContactIndex
 from contim_ppl.building.rate import Rate
 from contim_ppl.building.relations import Edges
-from contim_ppl.distributions.simulation import (
-    MAX_EVENTS,
-    ExplosionError,
-    SimulatedEvents,
-    Simulator,
-    contact_lists,
-)
+from contim_ppl.distributions import simulation
+from contim_ppl.distributions.simulation import MAX_EVENTS, SimulatedEvents, Simulator
 from contim_ppl.forecasting.brake import Brake, node_limits
 from contim_ppl.forecasting.rates import ForecastRates
 from contim_ppl.support.machine import check_memory
@@ -32,7 +26,7 @@ _TRIGGERS_PER_ROOT = 20  # kept of older ones, so that thinning adds little to t
 _MOST_COPIES = 128
 _EVENTS_IN_ALL = 1_000_000
 _FEWEST_DRAWS, _MOST_DRAWS = 40, 1000
-_EVENTS_AT_ONCE = 300_000
+_EVENTS_AT_ONCE, _COUNTS_AT_ONCE = 300_000, 1 << 25  # a brake counts by future and node
 _KEPT_EVENTS, _KEPT_ENTRIES = 400_000, 12_000_000
 _CAP_OVER_USUAL, _LOWEST_CAP = 10, 5000
 
@@ -68,17 +62,21 @@ class Cascades(NamedTuple):
         return cls(SimulatedEvents.join(events), parent, root + offset, draw)
 
 
-class Futures:
-    """Draws of a window's events.
+class Sampling(NamedTuple):
+    """The options of `Fit.forecast`. With `pairs_only`, just the draws of `sample` are made."""
 
-    Args:
-        rates: The parameters and the window.
-        t_start: From when events are counted.
-        rng: The source of randomness.
-        num_samples: How many draws; by default as many as make about a million events.
-        max_events: Past how many events a draw is stopped. By default ten times the usual, and
-            then a `Brake` stops runaway cascades long before that.
-        point_estimate: Whether all draws use the mean rate.
+    num_samples: int | None
+    seed: int
+    max_events: int | None
+    point_estimate: bool
+    pairs_only: bool = False
+
+
+class Futures:
+    """Draws of a window's events, which are counted from `t_start`.
+
+    By default there are as many draws as make about a million events, each is capped at ten times
+    the usual count, and a `Brake` stops runaway cascades long before that.
 
     Attributes:
         times: Even model times over the window, shape (TIME_STEPS + 1,).
@@ -90,18 +88,12 @@ class Futures:
         sample: The events of `sample_size` of the draws.
     """
 
-    def __init__(
-        self,
-        rates: ForecastRates,
-        t_start: float,
-        rng: np.random.Generator,
-        num_samples: int | None,
-        max_events: int | None,
-        point_estimate: bool,
-    ) -> None:
+    def __init__(self, rates: ForecastRates, t_start: float, sampling: Sampling) -> None:
+        num_samples, seed, max_events, point_estimate, pairs_only = sampling
+        rng = np.random.default_rng(seed)
         self._rates, self._risk, self._rng = rates, rates.risk, rng
         self._history = Edges.of(self._risk.events)
-        self._contacts = contact_lists(self._history, self._risk.events.num_nodes)
+        self._contacts = simulation.contact_lists(self._history, self._risk.events.num_nodes)
         self.times = np.linspace(t_start, self._risk.events.t_end, TIME_STEPS + 1)
         usual = self._usual_count()
         size = num_samples or int(np.clip(_EVENTS_IN_ALL / usual, _FEWEST_DRAWS, _MOST_DRAWS))
@@ -111,11 +103,13 @@ class Futures:
         levels = rates.levels(size, rng)
         self.level = float(levels.mean())
 
-        groups = 1 if point_estimate else min(math.isqrt(3 * size), rates.fit.num_rates)
-        groups = min(max(groups, math.ceil(size * usual / _EVENTS_AT_ONCE)), size)
         width = sum(spec.components for spec in rates.mean.specs)
-        kept = max(min(_KEPT_EVENTS, _KEPT_ENTRIES / width) / usual, 1)
-        is_kept = np.arange(size) < kept
+        kept = math.ceil(min(_KEPT_EVENTS, _KEPT_ENTRIES / width) / usual)
+        size = min(size, kept) if pairs_only else size
+        is_kept, nodes = np.arange(size) < kept, self._risk.events.num_nodes
+        groups = 1 if point_estimate else min(math.isqrt(3 * size), rates.fit.num_rates)
+        fewest = size * max(usual / _EVENTS_AT_ONCE, nodes / _COUNTS_AT_ONCE)
+        groups = min(max(groups, math.ceil(fewest)), size)
         self.cumulative = np.zeros((size, TIME_STEPS + 1), np.int64)
         self.stopped, self.capped = np.zeros((2, size), bool)
         parts, in_all, in_cut = [], 0, 0
@@ -137,10 +131,6 @@ class Futures:
             is_kept &= ~self.capped
             self.sample = self.sample.at(is_kept[self.sample.draw])
         self.sample_size = int(is_kept.sum())
-
-    def contacts_among(self, num_nodes: int) -> ContactIndex:
-        """Each node's contacts as of the start, in a network that may have further nodes."""
-        return ContactIndex(self._history, num_nodes)
 
     def _usual_count(self) -> float:
         """What the window would hold at the pace of training, or of the latest or next events."""
@@ -171,17 +161,9 @@ class Futures:
             stop, size = stop - size, size * 4
         return strata
 
-    def _offspring(
-        self,
-        simulator: Simulator,
-        rows: np.ndarray,
-        boost: float = 1.0,
-        with_background: bool = False,
-    ) -> SimulatedEvents:
+    def _offspring(self, simulator: Simulator, rows: np.ndarray, **options: Any) -> SimulatedEvents:
         labels = self._rates.history_labels(rows, self._rng)
-        return simulator.offspring(
-            self._history.at(rows), labels, self._contacts, with_background, boost
-        )
+        return simulator.offspring(self._history.at(rows), labels, self._contacts, **options)
 
     def _roots(
         self, simulator: Simulator, levels: np.ndarray
@@ -191,14 +173,14 @@ class Futures:
         By superposition, they are one Poisson process at that many times the rate.
         """
         rng, size, is_labelled = self._rng, len(levels), self._rates.label_probs is not None
-        parts = [self._offspring(simulator, np.arange(0), size, with_background=True)]
+        parts = [self._offspring(simulator, np.arange(0), boost=size, with_background=True)]
         for age, (rows, count) in enumerate(self._strata):
             # Systematic sampling: old events cause little each, so every n-th stands for n of them.
             stride = max(len(rows) // max(_TRIGGERS_PER_ROOT * count, _LATEST), 1)
             # The latest come in copies, or all these futures would share one draw of their labels.
             copies = min(size, _MOST_COPIES) if age == 0 and is_labelled else 1
             rows = np.repeat(rows[rng.integers(stride) :: stride], copies)
-            parts.append(self._offspring(simulator, rows, size * stride / copies))
+            parts.append(self._offspring(simulator, rows, boost=size * stride / copies))
         roots = SimulatedEvents.join(parts)
         draw, is_slow = rng.integers(size, size=len(roots.t)), self._rates.is_slow(roots)
         draw[is_slow] = rng.choice(size, is_slow.sum(), p=levels / levels.sum())
@@ -224,10 +206,9 @@ class Futures:
             if not len(live := np.flatnonzero(~is_over)):
                 break
             try:
-                children = simulator.offspring(
-                    events.edges.at(live), events.label[live], self._contacts
-                )
-            except ExplosionError:
+                parents = events.edges.at(live), events.label[live]
+                children = simulator.offspring(*parents, self._contacts)
+            except simulation.ExplosionError:
                 is_cut[root[live]] = True
                 break
             source = live[children.parent]

@@ -1,22 +1,31 @@
 """What `Fit.forecast` returns."""
 
+import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from contim_ppl.building.relations import Edges
+from contim_ppl.building.relations import PAIR, Edges
 from contim_ppl.building.risk import RiskSet
-from contim_ppl.data.labels import label_index
-from contim_ppl.forecasting.cascades import Futures
+from contim_ppl.data.names import name_index
+from contim_ppl.forecasting.cascades import Futures, Sampling
 from contim_ppl.forecasting.pairs import PairForecast, pair_forecast
 from contim_ppl.forecasting.rates import ForecastRates
 from contim_ppl.forecasting.window import ForecastWindow
+from contim_ppl.results.posterior import Posterior
 from contim_ppl.support.arguments import check_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_MOST_CAPPED = 0.05  # of the draws; beyond it, the 90% interval's upper end is the cap
+_MOST_RUNAWAY = 0.5  # of the simulated events; beyond it, the brake decides the count
+
+
+class ExplosionWarning(UserWarning):
+    """So much of a forecast ran away that its counts reflect where it was stopped."""
 
 
 class CountForecast:
@@ -31,8 +40,19 @@ class CountForecast:
         max_events: The cap on a draw.
     """
 
-    def __init__(self, window: ForecastWindow, rates: ForecastRates, futures: Futures) -> None:
-        self._window, self._rates, self._futures = window, rates, futures
+    def __init__(self, fit: Posterior, window: ForecastWindow, sampling: Sampling) -> None:
+        self._window, self._rates = window, ForecastRates(fit, window)
+        self._futures = futures = Futures(self._rates, window.t_start, sampling)
+        if futures.capped.mean() > _MOST_CAPPED or futures.runaway_share > _MOST_RUNAWAY:
+            warnings.warn(
+                f"The model explodes in this window: {futures.stopped.mean():.0%} of the draws "
+                f"were cut short, and {futures.capped.mean():.0%} reached the cap of "
+                f"{futures.max_events:,} events. The counts reflect that as much as the model. "
+                "Shorten the window, or give a higher max_events to see what the model does "
+                "unchecked.",
+                ExplosionWarning,
+                stacklevel=3,
+            )
         decode = window.events.timeline.decode
         self.start, self.end = decode(window.t_start), decode(window.events.t_end)
         self.times, self.cumulative = decode(futures.times), futures.cumulative
@@ -62,7 +82,7 @@ class CountForecast:
             observed: Events whose actual count is drawn too, as far as their record goes. Of
                 streams, the forecast's realization.
         """
-        from contim_ppl.forecasting.fan import plot_fan
+        from contim_ppl.inspection.check_plots import plot_fan
 
         window = self._window
         seen = None if observed is None else window.observed(self._rates.fit, observed)
@@ -103,9 +123,10 @@ class Forecast(CountForecast):
         if np.ndim(sender):
             raise ValueError("sender= takes one node. Call top once for each.")
         events = self._window.events
+        both_ways = events.directed or sender is not None
 
         def allowed(i: np.ndarray, j: np.ndarray) -> np.ndarray:
-            is_allowed = self._can_meet(i, j) & (events.directed | (sender is not None) | (i < j))
+            is_allowed = self._everyone.can_meet(i, j) & (both_ways | (i < j))
             return is_allowed & ~self._has_met(i, j) if new else is_allowed
 
         if sender is None:
@@ -116,14 +137,9 @@ class Forecast(CountForecast):
             best = np.argsort(-hazard, kind="stable")[: min(n, np.count_nonzero(hazard))]
             i, j = i[best], j[best]
         nodes = self._window.everyone.nodes
-        return pd.DataFrame(
-            {
-                "sender": nodes[i],
-                "receiver": nodes[j],
-                "probability": -np.expm1(-self._values("hazard", i, j)),
-                "expected": self._values("expected", i, j),
-            }
-        )
+        probability = -np.expm1(-self._values("hazard", i, j))
+        columns = {"sender": nodes[i], "receiver": nodes[j], "probability": probability}
+        return pd.DataFrame(columns | {"expected": self._values("expected", i, j)})
 
     def _indices(self, sender: Any, receiver: Any) -> tuple[np.ndarray, ...]:
         i, j = map(self._window.everyone.node_index, (sender, receiver))
@@ -141,10 +157,7 @@ class Forecast(CountForecast):
         values[is_known] = getattr(self._pairs, table).at(i[is_known], j[is_known])
         if not is_known.all():
             values[~is_known] = getattr(self._all_pairs, table).at(i[~is_known], j[~is_known])
-        return (values * self._can_meet(i, j)).reshape(shape)[()]
-
-    def _can_meet(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        return self._everyone.can_meet(i, j)
+        return (values * self._everyone.can_meet(i, j)).reshape(shape)[()]
 
     def _has_met(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         key = i.astype(np.int64) * self._window.everyone.num_nodes + j
@@ -159,8 +172,7 @@ class Forecast(CountForecast):
         """The sorted keys of the history's pairs, and then one above all keys."""
         events = self._window.everyone
         history = Edges.of(events).as_triggers(events.directed)
-        keys = np.unique(history.key(("sender", "receiver"), events.num_nodes))
-        return np.append(keys, events.num_nodes**2)
+        return np.append(np.unique(history.key(PAIR, events.num_nodes)), events.num_nodes**2)
 
     @cached_property
     def _all_pairs(self) -> PairForecast:
@@ -196,4 +208,4 @@ class StreamForecast(CountForecast):
         return self._window.streams.streams
 
     def _index(self, stream: Any) -> np.ndarray:
-        return label_index(self._streams, stream, "stream")
+        return name_index(self._streams, stream, "stream")

@@ -132,7 +132,9 @@ class EventPass:
         lags = (tables.lag_counts(points.at(slice(0)), s) for s in self.specs if s.relation)
         kind = np.result_type(np.uint16, *lags)
         arrays = []
-        for recipes, dtype in zip(self._recipes, [np.dtype("u4"), np.dtype("f8"), kind], strict=True):
+        for recipes, dtype in zip(
+            self._recipes, [np.dtype("u4"), np.dtype("f8"), kind], strict=True
+        ):
             widths = sum(own[1] for own in recipes.values())
             arrays.append(np.empty((-(-len(points.t) // CHUNK), widths, CHUNK), dtype))
             for start in range(0, len(points.t), _POINTS_AT_ONCE):

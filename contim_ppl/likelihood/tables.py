@@ -8,7 +8,7 @@ import numpy as np
 from contim_ppl.building import partners
 from contim_ppl.building.clocks import Clock
 from contim_ppl.building.rate import Rate
-from contim_ppl.building.relations import Edges, End, Relation, Triggers
+from contim_ppl.building.relations import Edges, End, Triggers
 from contim_ppl.building.risk import RiskSet
 from contim_ppl.building.terms import TermSpec
 from contim_ppl.support.arrays import take
@@ -23,17 +23,17 @@ class Tables:
         self._triggers: dict[tuple[End, ...], Triggers] = {}
         self._running: dict[TermSpec, np.ndarray] = {}
 
-    def triggers(self, relation: Relation) -> Triggers:
-        """The events, indexed as the triggers of a relation."""
-        if relation.trigger not in self._triggers:
-            self._triggers[relation.trigger] = Triggers.of(self.events, relation.trigger)
-        return self._triggers[relation.trigger]
+    def triggers(self, ends: tuple[End, ...]) -> Triggers:
+        """The events as triggers, keyed by the nodes at some ends."""
+        if ends not in self._triggers:
+            self._triggers[ends] = Triggers.of(self.events, ends)
+        return self._triggers[ends]
 
     def lag_counts(self, points: Edges, spec: TermSpec) -> np.ndarray:
         """Possible parents in each lag cell: shape (points, cells), or (points, senders, cells)."""
         assert spec.relation is not None
         assert spec.clock is not None
-        triggers, events = self.triggers(spec.relation), self.events
+        triggers, events = self.triggers(spec.relation.trigger), self.events
         key = points.key(spec.relation.target, events.num_nodes)
         counts = triggers.lag_counts(key, points.t, spec.clock)
         if not spec.relation.by_sender:

@@ -1,4 +1,4 @@
-"""Runs a benchmark's function in a new process, so that nothing is compiled or cached yet."""
+"""Runs a benchmark's function in a new process, so that it has only what is cached on disk."""
 
 import multiprocessing
 import os

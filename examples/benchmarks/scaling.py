@@ -1,12 +1,8 @@
-"""How `vi(np_hp)` grows with events and nodes, on simulated networks.
-
-It runs on JAX's default device, so it times a GPU if there is one. Give sizes as events:nodes.
-"""
+"""How `vi(np_hp)` grows with events and nodes, on simulated networks. Give sizes as events:nodes."""
 
 import sys
 import time
 
-import jax
 from fresh import fresh
 from protocol import print_table
 from synthetic import network
@@ -17,14 +13,13 @@ SIZES = ["1e6:1e4", "1e6:1e5", "1e7:1e4", "1e7:1e6"]
 
 
 def run(events, nodes):
-    data, began = network(events, nodes), time.perf_counter()
+    data, began = network(events, nodes), time.process_time()
     fit = cp.vi(cp.models.np_hp, data, progress_bar=False)
     return {
-        "device": jax.devices()[0].device_kind,
         "events": f"{len(data):,}",
         "nodes": f"{nodes:,}",
         "sweeps": len(fit.elbo) - 1,
-        "s": f"{time.perf_counter() - began:.0f}",
+        "s": f"{time.process_time() - began:.0f}",
     }
 
 

@@ -1,4 +1,4 @@
-"""Whole `vi` calls and single sweeps on the public networks, on one core, compilation included."""
+"""Whole `vi` calls and single sweeps on the public networks, each in a new process on one core."""
 
 import subprocess
 import sys
@@ -21,10 +21,10 @@ from contim_ppl.support.arrays import numerics
 AUTHORS_SECONDS = {"np_pp": 70, "np_hp": 6000, "np_hp_c": 2750}
 
 
-def vi_seconds(model, name, whole=False, calls=1):
+def vi_seconds(model, name, whole=False):
     events = protocol.whole(name) if whole else protocol.load(name)[0]
     program = getattr(cp.models, model)
-    return [timed(lambda: cp.vi(program, events, progress_bar=False))[1] for _ in range(calls)]
+    return timed(lambda: cp.vi(program, events, progress_bar=False))[1]
 
 
 def sweep_seconds(sweeps=24):
@@ -52,7 +52,7 @@ def main():
     one_core()
     rows = []
     for model, theirs in AUTHORS_SECONDS.items():
-        (ours,), _ = fresh(vi_seconds, model, "college")
+        ours, _ = fresh(vi_seconds, model, "college")
         row = {"model": model, "CPU s": f"{ours:.1f}", "authors' code": theirs}
         rows.append(row | {"ratio": f"{theirs / ours:.0f}"})
     print_table(rows)
@@ -69,13 +69,12 @@ def main():
     for name, whole in [("college", False), ("email", True), ("overflow", True), ("ubuntu", True)]:
         row = {"data": name}
         for model in ("np_hp", "relational"):
-            (seconds,), memory = fresh(vi_seconds, model, name, whole)
+            seconds, memory = fresh(vi_seconds, model, name, whole)
             row |= {f"{model}, CPU s": f"{seconds:.1f}", f"{model}, GB": f"{memory:.2f}"}
         rows.append(row)
     print_table(rows)
 
-    (cold, warm), _ = fresh(vi_seconds, "relational", "reality", False, 2)
-    calls = {"vi(relational) on Reality, first": cold, "the same, second": warm}
+    calls = {}
     for statement in ("import numpyro", "import contim_ppl", "from contim_ppl import vi, models"):
         calls[statement] = import_seconds(statement)
     print_table([{"call": name, "s": f"{seconds:.2f}"} for name, seconds in calls.items()])
