@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, TypeVar
 
 import numba
@@ -40,9 +41,12 @@ def compiled(function: F, **options: Any) -> F:
     """
     result = numba.njit(nogil=True, **_OPTIONS | options)(function)
     # Numba checks only the function's own file, and would miss a change in one that it calls.
-    usual, _SETTINGS.CACHE_DIR = _SETTINGS.CACHE_DIR, str(_folder_of(function.__module__))
+    usual, folder = _SETTINGS.CACHE_DIR, _folder_of(function.__module__)
     try:
-        with suppress(RuntimeError):  # nowhere to write, so each process compiles for itself
+        with suppress(OSError):  # nowhere to write, so each process compiles for itself
+            folder.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=folder).close()
+            _SETTINGS.CACHE_DIR = str(folder)
             result.enable_caching()
     finally:
         _SETTINGS.CACHE_DIR = usual

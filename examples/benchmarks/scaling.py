@@ -1,4 +1,4 @@
-"""How `vi(np_hp)` grows with events and nodes, on simulated networks. Give sizes as events:nodes."""
+"""How `vi(np_hp)` grows with events and nodes, on simulated networks. Sizes are events:nodes."""
 
 import sys
 import time
