@@ -17,7 +17,7 @@ import truths
 
 MODELS = ["np_hp", "np_hp_c", "constant_background", "exponential_hawkes", "relational"]
 REPLIES = [(0.2, 2), (0.4, 0.1), (0.6, 1)]  # per event, and their mean lag in hours
-FIRST_SEED = 100  # lower ones served to choose the method
+FIRST_SEED = 200  # lower ones served to choose the method
 
 
 def errors(seeds: int) -> pd.DataFrame:

@@ -88,12 +88,18 @@ class Hyper:
         return HyperState(log, (own.log, *_derivatives(evidences)))
 
     def quantiles(self, state: State, own: HyperState, ranks: np.ndarray) -> np.ndarray:
-        """Logs at some ranks, under the prior times the evidence's second-order expansion."""
+        """Logs at some ranks, under the prior times the evidence's second-order expansion.
+
+        The expansion holds only nearby, so it may move the mode by one standard deviation at most.
+        """
         at, slope, curvature = own.expansion
         curvature, prior = np.maximum(curvature, 0), self.log_prior(state, own.log + _STENCIL)
-        precision = curvature + np.nan_to_num(_derivatives(prior)[1], posinf=0)
-        grid = own.log + _GRID / np.sqrt(np.maximum(precision, 1))
-        density = (grid - at) * (slope - curvature * (grid - at) / 2) + self.log_prior(state, grid)
+        prior_slope, prior_curvature = np.nan_to_num(_derivatives(prior), posinf=0, neginf=0)
+        root = np.sqrt(np.maximum(curvature + prior_curvature, 1))
+        slope = np.clip(slope - curvature * (own.log - at) + prior_slope, -root, root) - prior_slope
+        change = _GRID / root
+        grid = own.log + change
+        density = change * (slope - curvature * change / 2) + self.log_prior(state, grid)
         mass = np.exp(density - density.max(axis=0)).cumsum(axis=0)
         found = list(map(np.searchsorted, mass.T, (ranks * mass[-1]).T))
         return np.take_along_axis(grid, np.transpose(found), axis=0)

@@ -13,7 +13,7 @@ from scipy.linalg.lapack import dtrtri
 from contim_ppl.inference.blocks.state import CurveState, State
 from contim_ppl.inference.variational.information import CurveJacobian, Parameters
 
-_KERNEL_STEPS, _CURVATURE_STEPS = 2, 12
+_CURVATURE_STEPS = 12
 
 
 class Laplace:
@@ -76,19 +76,18 @@ class Laplace:
         return changes, flat
 
     def _best_kernel(self, own: CurveJacobian, marginal: np.ndarray) -> CurveState:
-        """Steps of θ under each curve's marginal precision less its prior, the events' part of it.
+        """A step of θ under each curve's marginal precision less its prior, the events' part of it.
 
         The ascent fitted θ to expected counts, which lack the noise of real ones and so pass for
-        evidence that a curve is smooth.
+        evidence that a curve is smooth. More steps would overshoot, since curves that trade off
+        would each take up all of their sum.
         """
         curve = self._state.curves[own.block.name]
         gram = marginal - np.eye(marginal.shape[1])
         gram /= curve.scales[:, :, None] * curve.scales[:, None, :]
         # At the mode, the likelihood's slope balances the prior's.
         shift = np.vecdot(marginal, curve.coefficients[:, None]) * own.is_informed / curve.scales
-        for _ in range(_KERNEL_STEPS):
-            curve = own.block.update_kernel(self._state, curve, gram, shift)
-        return curve
+        return own.block.update_kernel(self._state, curve, gram, shift)
 
 
 def _diagonal(rows: np.ndarray) -> np.ndarray:

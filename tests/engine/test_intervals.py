@@ -6,6 +6,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+import truths
 from networks import tiny_network
 from scipy import stats
 
@@ -59,6 +60,13 @@ def test_draws_of_a_curve_that_switches_on_and_off_still_fit_the_events(seed):
     losses = [fit.log_likelihood(events) - draw.log_likelihood(events) for draw in draws]
     # A draw loses half a nat for each parameter that the events decide, and there are 300 in all.
     assert np.median(losses) < 300
+
+
+def test_kernels_of_components_that_trade_off_stay_near_their_mode():
+    events, truth = truths.network("ties that open and close", 0.2, 2 / 24, seed=101)
+    posterior = cp.vi(cp.models.np_hp, events, progress_bar=False).posterior
+    assert posterior["f_length_scale"].median(("chain", "draw")).min() > 0.2 / np.exp(3 * 0.5)
+    assert posterior["branching_ratio"].mean() == pytest.approx(truth, abs=0.05)
 
 
 # Two sites of which the events see one function alone: their priors, and that function.
