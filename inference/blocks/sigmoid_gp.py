@@ -18,6 +18,7 @@ from contim_ppl.support.newton import newton_step
 _HMC_ACCEPTANCE = 0.8
 _MARKS_PERIOD = 4  # sweeps; beside the ridge moves, the draw given the marks adds little
 _FREE_WORK = 260_000  # candidates are added until they take about as long as Python's part
+_CHEAP = 6  # a block with time for so many candidates moves twice in a sweep
 _SCALE = -1  # stands for a place among the kernel's leaves where the scale moves with those
 
 
@@ -121,8 +122,9 @@ class CurveBlock(CurveBatch):
         own = state.curves[self.name]
         if not ridge_moves or state.iteration % _MARKS_PERIOD == 0:
             own = self.draw_given_marks(state, own, data, rng, adapting, not ridge_moves)
-        if ridge_moves:
-            own, _ = self.move_along_ridge(state, own, data, rng, adapting)
+        for _ in range(ridge_moves * (2 if self._candidates() >= _CHEAP else 1)):
+            own, by = self.move_along_ridge(state, own, data, rng, adapting)
+            data = data._replace(exposure=data.exposure * by[:, None], rate=data.rate * by)
         return self.at(state, own)
 
     def draw_given_marks(
@@ -220,6 +222,10 @@ class CurveBlock(CurveBatch):
         scales = self.scales(own.kernel, {place: logs})
         return self.by_entry(place, _marginal_likelihood(gram, shift, scales))
 
+    def _candidates(self) -> int:
+        basis, cells = self.features.shape
+        return min(max(_FREE_WORK // (self.size * basis * (cells + 8 * basis)), 3), 16)
+
     def _together(self, with_scale: bool) -> list[tuple[int, ...]]:
         """The places of the sites that rows share, and of those that each row has for itself."""
         shared = tuple(place for place, owner in self.owners.items() if owner[-1] < self.size - 1)
@@ -258,11 +264,8 @@ class CurveBlock(CurveBatch):
             return (self.by_entry(sites[0], total) if sites else total) + priors
 
         points = np.reshape(columns, (len(columns), -1 if columns else self.size)).T
-        basis, cells = self.features.shape
-        candidates = min(max(_FREE_WORK // (self.size * basis * (cells + 8 * basis)), 3), 16)
-        step = multiple_proposal(
-            points, own.proposals.get(places), density, rng, adapting, candidates
-        )
+        proposal = own.proposals.get(places)
+        step = multiple_proposal(points, proposal, density, rng, adapting, self._candidates())
         chosen = step.chosen[self.owners[sites[0]]] if sites else step.chosen
         moved = {
             p: own.kernel[p]._replace(log=x) for p, x in zip(sites, step.points.T, strict=False)
