@@ -130,11 +130,9 @@ class EventPass:
     def _built(self, tables: Tables, points: Edges) -> list[np.ndarray]:
         """The three kinds of column, each of shape (chunks, columns, CHUNK)."""
         lags = (tables.lag_counts(points.at(slice(0)), s) for s in self.specs if s.relation)
-        kind = np.result_type(np.uint16, *lags)
+        types: list[Any] = [np.uint32, float, np.result_type(np.uint16, *lags)]
         arrays = []
-        for recipes, dtype in zip(
-            self._recipes, [np.dtype("u4"), np.dtype("f8"), kind], strict=True
-        ):
+        for recipes, dtype in zip(self._recipes, types, strict=True):
             widths = sum(own[1] for own in recipes.values())
             arrays.append(np.empty((-(-len(points.t) // CHUNK), widths, CHUNK), dtype))
             for start in range(0, len(points.t), _POINTS_AT_ONCE):
