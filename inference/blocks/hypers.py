@@ -91,15 +91,17 @@ class Hyper:
         """Logs at some ranks, under the prior times the evidence's second-order expansion.
 
         The expansion holds only nearby, so it may move the mode by one standard deviation at most.
+        A bounded prior holds it by itself.
         """
         at, slope, curvature = own.expansion
         curvature, prior = np.maximum(curvature, 0), self.log_prior(state, own.log + _STENCIL)
         prior_slope, prior_curvature = np.nan_to_num(_derivatives(prior), posinf=0, neginf=0)
         root = np.sqrt(np.maximum(curvature + prior_curvature, 1))
-        slope = np.clip(slope - curvature * (own.log - at) + prior_slope, -root, root) - prior_slope
         change = _GRID / root
-        grid = own.log + change
-        density = change * (slope - curvature * change / 2) + self.log_prior(state, grid)
+        prior = self.log_prior(state, grid := own.log + change)
+        most = np.where(np.isfinite(prior).all(axis=0), root, np.inf)
+        slope = np.clip(slope - curvature * (own.log - at) + prior_slope, -most, most) - prior_slope
+        density = change * (slope - curvature * change / 2) + prior
         mass = np.exp(density - density.max(axis=0)).cumsum(axis=0)
         found = list(map(np.searchsorted, mass.T, (ranks * mass[-1]).T))
         return np.take_along_axis(grid, np.transpose(found), axis=0)

@@ -19,7 +19,7 @@ class CurveJacobian:
     """How a block's curves move with their coefficients u, at a state.
 
     Attributes:
-        expected: Each cell's expected count, shape (curves, cells).
+        count: The events allocated to each cell, shape (curves, cells). `expected` is its mean.
         shares: Of their curve's.
         slope: That of log σ at the cells.
         latent: ∂f/∂u, shape (curves, basis, cells). `log_height` is ∂log σ(f)/∂u.
@@ -29,7 +29,8 @@ class CurveJacobian:
 
     def __init__(self, engine: Engine, block: CurveBlock, state: State, counts: list[Factors]):
         self.block, own = block, state.curves[block.name]
-        self.expected = engine.cell_data(block, state, counts).exposure * sigmoid(own.latent)
+        data = engine.cell_data(block, state, counts)
+        self.count, self.expected = data.count, data.exposure * sigmoid(own.latent)
         self.slope, self.latent = sigmoid(-own.latent), own.scales[..., None] * block.features
         self.log_height = self.latent * self.slope[:, None]
         self.shares = self.expected / (self.expected.sum(axis=1, keepdims=True) + 1e-300)

@@ -4,8 +4,10 @@ Given the kernels' sites θ, the parameters are Gaussian about the mode, with th
 prior + information + `_expected_curvature`. Integrating them out gives the posterior of θ.
 """
 
+from functools import partial
 from itertools import pairwise
 
+import jax
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.linalg.lapack import dtrtri
@@ -13,7 +15,8 @@ from scipy.linalg.lapack import dtrtri
 from contim_ppl.inference.blocks.state import CurveState, State
 from contim_ppl.inference.variational.information import CurveJacobian, Parameters
 
-_CURVATURE_STEPS = 12
+_KERNEL_STEPS, _CURVATURE_STEPS = 2, 12
+_TRUSTED_CHANGE = 1.2  # in the log of a kernel's site
 
 
 class Laplace:
@@ -76,18 +79,31 @@ class Laplace:
         return changes, flat
 
     def _best_kernel(self, own: CurveJacobian, marginal: np.ndarray) -> CurveState:
-        """A step of θ under each curve's marginal precision less its prior, the events' part of it.
+        """Steps of θ under each curve's marginal precision less its prior, the events' part of it.
 
         The ascent fitted θ to expected counts, which lack the noise of real ones and so pass for
-        evidence that a curve is smooth. More steps would overshoot, since curves that trade off
-        would each take up all of their sum.
+        evidence that a curve is smooth. But curves that trade off may each run away to take up all
+        of their sum, and one that goes far keeps the ascent's θ.
         """
         curve = self._state.curves[own.block.name]
         gram = marginal - np.eye(marginal.shape[1])
         gram /= curve.scales[:, :, None] * curve.scales[:, None, :]
         # At the mode, the likelihood's slope balances the prior's.
         shift = np.vecdot(marginal, curve.coefficients[:, None]) * own.is_informed / curve.scales
-        return own.block.update_kernel(self._state, curve, gram, shift)
+        block, best = own.block, curve
+        for _ in range(_KERNEL_STEPS):
+            best = block.update_kernel(self._state, best, gram, shift)
+        is_far = sum(
+            (np.abs(best.kernel[place].log - old.log) > _TRUSTED_CHANGE)[block.owners[place]]
+            for place, old in curve.kernel.items()
+        )
+        kernel = {
+            place: jax.tree.map(
+                partial(np.where, block.by_entry(place, is_far)), old, best.kernel[place]
+            )
+            for place, old in curve.kernel.items()
+        }
+        return curve._replace(kernel=kernel, scales=block.scales(kernel))
 
 
 def _diagonal(rows: np.ndarray) -> np.ndarray:
@@ -97,16 +113,17 @@ def _diagonal(rows: np.ndarray) -> np.ndarray:
 def _expected_curvature(own: CurveJacobian, precision: np.ndarray) -> np.ndarray:
     """What a curve's information gains if it is averaged over the Gaussian, not taken at the mode.
 
-    Let δ be the change in the log of a cell's share, and λ its expected count. Then
-    λ·(E exp δ − 1)·∇δ∇δᵀ keeps empty cells low, and λ·(∂²δ/∂f²)²·Var f·∇f∇fᵀ keeps draws off the
-    bend of the ridge. Both are solved with the variances, as in Gaussian variational inference.
+    Let δ be the change in the log of a cell's share, λ its expected count and n its count. Then
+    (λ − n)₊·(E exp δ − 1)·∇δ∇δᵀ keeps empty cells low, and λ·(∂²δ/∂f²)²·Var f·∇f∇fᵀ keeps draws off
+    the bend of the ridge. Both are solved with the variances, as in Gaussian variational inference.
     """
     bases = np.concatenate([own.log_height - own.log_size[..., None], own.latent], axis=2)
-    bend, expected = own.slope * (1 - own.slope), np.tile(own.expected, 2)
-    bend, weights = bend - np.vecdot(bend, own.shares)[:, None], np.sqrt(expected)
+    bend, deficit = own.slope * (1 - own.slope), np.maximum(own.expected - own.count, 0)
+    bend = own.expected * (bend - np.vecdot(bend, own.shares)[:, None]) ** 2
+    weights = np.tile(np.sqrt(own.expected), 2)
     for _ in range(_CURVATURE_STEPS):
         covariance = np.linalg.inv(precision + (bases * weights[:, None]) @ bases.mT)
         share, latent = np.split(np.einsum("rbc,rbc->rc", covariance @ bases, bases), 2, axis=1)
-        wanted = expected * np.hstack([np.expm1(np.minimum(share / 2, 20)), bend**2 * latent])
+        wanted = np.hstack([deficit * np.expm1(np.minimum(share / 2, 20)), bend * latent])
         weights = np.sqrt(weights * wanted)  # undamped, the iteration would swing
     return (bases * weights[:, None]) @ bases.mT

@@ -96,7 +96,8 @@ def test_the_expected_curvature_is_the_average_over_draws(monkeypatch):
     draws = np.random.default_rng(0).multivariate_normal(np.zeros(len(basis)), covariance, size)
     bend = (own.slope * (1 - own.slope))[0]
     tilted = (bend - bend @ expected / expected.sum()) * (draws @ own.latent[0])
-    traces = np.expm1(draws @ basis) @ (expected * (basis**2).sum(axis=0))
+    deficit = np.maximum(expected - own.count[0], 0)
+    traces = np.expm1(draws @ basis) @ (deficit * (basis**2).sum(axis=0))
     traces += tilted**2 @ (expected * (own.latent[0] ** 2).sum(axis=0))
     assert np.trace(extra) == pytest.approx(traces.mean(), abs=5 * traces.std() / np.sqrt(size))
     assert np.trace(extra) > 20 * traces.std() / np.sqrt(size)

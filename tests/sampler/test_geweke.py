@@ -43,9 +43,8 @@ def forget_the_thinned_events(patch):
         return draw(self, state, own, data._replace(exposure=0 * data.exposure), *rest)
 
     patch.setattr(CurveBlock, "draw_given_marks", unexposed)
-    patch.setattr(
-        CurveBlock, "move_along_ridge", lambda *given: (given[2], 1)
-    )  # it would repair that
+    # The ridge moves would repair the damage.
+    patch.setattr(CurveBlock, "move_along_ridge", lambda *given: (given[2], np.ones(1)))
 
 
 def forget_what_labels_cost(patch):
