@@ -20,6 +20,7 @@ from contim_ppl.results.posterior import Posterior
 AnyFit = TypeVar("AnyFit", bound=Posterior)
 
 _FEWEST_TICKS = 10  # with fewer, the next tick is needed to show the slow level
+_FEWEST_CELLS = 10  # with no more past the horizon, none can be spared
 _MOST_OFFSPRING = 0.75  # past it, cascades outlast a kernel over fourfold, as lasting ties do
 _BANDS = np.array([1, 3, 9])  # the slow level is read off the lags between these many horizons h
 _DECAYS = np.linspace(-0.7, 0.7, 29)  # per horizon; what decays faster is the tail of triggering
@@ -89,7 +90,10 @@ def _excess(kernel: KernelDraws, horizon: float) -> np.ndarray:
     edges, (time, rhythm) = kernel.clock.edges, kernel.exposure
     # The rhythm favours some lags, and does so for lasting and triggered events alike.
     is_recorded = time / np.diff(edges) > _RECORDED * time[0] / edges[1]
-    seen = np.diff(edges) * rhythm * (is_recorded & (edges[:-1] >= horizon))
+    is_slow = is_recorded & (edges[:-1] >= horizon)
+    if edges[1] >= horizon and not kernel.clock.tick and is_slow.sum() > _FEWEST_CELLS:
+        is_slow[1] = False  # a smooth curve spills the first cell's triggering into it
+    seen = np.diff(edges) * rhythm * is_slow
     before, lengths = np.cumsum(seen) - seen, horizon * np.diff(_BANDS)
     is_near = before < lengths[0]
     is_far = ~is_near & (before < before[~is_near].min(initial=np.inf) + lengths[1])
