@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+import contim_ppl
+import contim_ppl.inference
+
 PACKAGE = "contim_ppl"
 LAYERS = [  # lowest first; "" holds the top-level modules
     "support",
@@ -30,8 +32,10 @@ LAYERS = [  # lowest first; "" holds the top-level modules
 
 def read_sources():
     """Each module's text by its name within the package, as in "data.edges" or "data.__init__"."""
-    files = {path.relative_to(ROOT): path for path in (ROOT / "inference").rglob("*.py")}
-    files |= {path.relative_to(ROOT / PACKAGE): path for path in (ROOT / PACKAGE).rglob("*.py")}
+    files = {}
+    for package, prefix in [(contim_ppl, ""), (contim_ppl.inference, "inference")]:
+        folder = Path(package.__file__).parent  # as installed, where there may be no checkout
+        files |= {Path(prefix, path.relative_to(folder)): path for path in folder.rglob("*.py")}
     return {".".join(name.with_suffix("").parts): p.read_text("utf-8") for name, p in files.items()}
 
 
