@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from contim_ppl.building.risk import RiskSet
+from contim_ppl.likelihood.compensator import expected_events
 from contim_ppl.likelihood.exposure import Exposures
 from contim_ppl.results.confounding import KernelDraws, unconfounded
 from contim_ppl.results.derived import curve_name, draws_of, lag_exposures, with_chains
@@ -36,7 +37,8 @@ def split_kernels(fit: AnyFit, horizon: float | None = None) -> AnyFit:
     if not any(spec.relation for spec in specs):
         return dataclasses.replace(fit, derived=whole.assign(share=whole["whole_share"]))
     risk = RiskSet(fit.ordered(fit.events).events)
-    exposures = lag_exposures(Exposures(specs, risk, fit.rates.rhythm_clock), fit.rates)
+    rows = Exposures(specs, risk, fit.rates.rhythm_clock)
+    exposures = lag_exposures(rows, fit.rates)
     kernels = {
         term: KernelDraws(
             spec.clock, draws_of(fit, f"{curve_name(spec)}_by_component"), exposures[term]
@@ -51,15 +53,17 @@ def split_kernels(fit: AnyFit, horizon: float | None = None) -> AnyFit:
         term: np.minimum(own / np.maximum(kernel.offspring, _TINY), 1)
         for (term, kernel), own in zip(kernels.items(), _netted(_thresholded(excess)), strict=True)
     }
-    return dataclasses.replace(
-        fit,
-        derived=_with_variables(fit, whole, kernels, parts),
-        horizon=float(horizon),
-        triggering=tuple(
-            _mean_part(kernels[term], parts[term]) if term in parts else None
-            for term in range(len(specs))
-        ),
-    )
+    derived = _with_variables(fit, whole, kernels, parts)
+    means = {term: _mean_part(kernels[term], part) for term, part in parts.items()}
+    if mode := fit.mean_rate:  # attribution reads the mode, which is not quite the draws' mean
+        labels = fit.ordered_labels if mode.labelled_reply is not None else None
+        cells = expected_events(rows.under(mode.rhythm), mode, labels)
+        total, shares = sum(map(np.sum, cells)), derived["share"].to_numpy().mean(axis=(0, 1))
+        for term, part in means.items():
+            ratio = shares[term] * total / max(np.sum(part * cells[term]), _TINY)
+            means[term] = np.minimum(part * min(ratio, 2), 1)
+    triggering = tuple(map(means.get, range(len(specs))))
+    return dataclasses.replace(fit, derived=derived, horizon=float(horizon), triggering=triggering)
 
 
 def _horizon_range(fit: Posterior, risk: RiskSet) -> tuple[float, float]:

@@ -238,12 +238,13 @@ def test_intervals_of_fitted_models_cover():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::contim_ppl.ConvergenceWarning")
 def test_draws_of_a_sampler_forecast_like_their_exact_simulations():
-    _, events = known("labels", end=100.0)
+    # Mean parameters stand in for the draws only once the events decide the components.
+    _, events = known("labels", end=1000.0)
     options = {"num_chains": 2, "num_warmup": 100, "num_samples": 100, "progress_bar": False}
     fit = cp.gibbs(cp.models.constant_background, events, components=2, **options)
-    forecast = fit.forecast(events, 100, 104, num_samples=4000)
+    forecast = fit.forecast(events, 1000, 1004, num_samples=4000)
     came = np.zeros((6, 6))
-    for future in fit.simulate(events, 100, 104, num_samples=1000):
+    for future in fit.simulate(events, 1000, 1004, num_samples=1000):
         came[future.sender, future.receiver] += 1 / 1000
     probability = forecast.probability(events.nodes[:, None], events.nodes)
     # The mean parameters stand in for the draws, which is allowed two points.
